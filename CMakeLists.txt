@@ -78,7 +78,8 @@ if(AMPC_BUILD_COMPILER)
   endif()
 
   file(GLOB tool_sources CONFIGURE_DEPENDS tools/ampc/*.c)
-  add_executable(ampc_tool ${tool_sources} lib/artifact/file.c) # Both replace files alike.
+  # The command replaces files and spells names as the library does.
+  add_executable(ampc_tool ${tool_sources} lib/artifact/file.c lib/report/printable.c)
   set_target_properties(ampc_tool PROPERTIES OUTPUT_NAME ampc)
   target_compile_definitions(ampc_tool PRIVATE AMPC_VERSION="${PROJECT_VERSION}")
   target_include_directories(ampc_tool PRIVATE include lib ${PROJECT_SOURCE_DIR})

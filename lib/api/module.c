@@ -20,9 +20,9 @@ ampc_status module_try(ampc_module *module, void (*body)(void *data), void *data
   return status;
 }
 
-static Graph *find_entry(const ampc_module *module) {
-  FOR_EACH (graph, module->graphs)
-    if (module->graphs.count == 1 || strcmp(graph->name, "main") == 0)
+static Graph *find_entry(Graphs graphs) {
+  FOR_EACH (graph, graphs)
+    if (graphs.count == 1 || strcmp(graph->name, "main") == 0)
       return graph;
   return NULL;
 }
@@ -37,13 +37,15 @@ Graphs module_functions(ampc_module *module) {
   return graphs;
 }
 
-Graph *module_entry(ampc_module *module) {
-  Graph *entry = find_entry(module);
+Graph *entry_function(Context *cx, Graphs graphs) {
+  Graph *entry = find_entry(graphs);
   if (entry)
     return entry;
-  fail(&module->cx, AMPC_INVALID_INPUT, module->graphs.items[0]->location,
-       "there are %d functions; name the one to compile @main", module->graphs.count);
+  fail(cx, AMPC_INVALID_INPUT, graphs.items[0]->location,
+       "there are %d functions; name the one to compile @main", graphs.count);
 }
+
+Graph *module_entry(ampc_module *module) { return entry_function(&module->cx, module->graphs); }
 
 typedef struct {
   ampc_module *module;
@@ -59,7 +61,10 @@ static void parse(void *data) {
       source->options ? options_copy(&module->cx, &source->options->options) : DEFAULT_OPTIONS;
   module->graphs =
       import_mlir(&module->cx, &module->options, source->file, source->text, source->size);
-  Graph *entry = find_entry(module);
+  module->file = format_string(&module->cx, "%s", source->file);
+  module->source = copy_string(&module->cx, source->text, source->size);
+  module->source_size = source->size;
+  Graph *entry = find_entry(module->graphs);
   require_policy_file_matches(&module->cx, &module->options, module->graphs);
   bool trains = entry && module->options.train;
   if (trains)

@@ -13,6 +13,8 @@ struct ampc_options {
 struct ampc_module {
   Context cx;
   Options options;
+  const char *file, *source; // What was parsed. An analysis reads it again.
+  size_t source_size;
   Graphs graphs;
   const Graph *forward;            // Set once its backward has taken its place.
   LIST(const char *) weight_names; // Those of the function to compile.
@@ -27,6 +29,7 @@ ampc_status module_try(ampc_module *module, void (*body)(void *data), void *data
 Graphs module_functions(ampc_module *module);
 
 // The function to compile: @main, or the only one.
+Graph *entry_function(Context *cx, Graphs graphs);
 Graph *module_entry(ampc_module *module);
 
 #endif

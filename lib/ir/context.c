@@ -160,7 +160,7 @@ void text_append_bytes(Context *cx, Text *text, const void *bytes, size_t size) 
     memcpy(end, bytes, size);
 }
 
-static void text_append_list(Context *cx, Text *text, const char *format, va_list arguments) {
+void text_append_list(Context *cx, Text *text, const char *format, va_list arguments) {
   va_list again;
   va_copy(again, arguments);
   size_t size = (size_t)vsnprintf(NULL, 0, format, again);

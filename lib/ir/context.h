@@ -6,6 +6,7 @@
 #include "ampc/runtime.h"
 
 #include <setjmp.h>
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -104,6 +105,7 @@ void *map_find(const Map *map, const void *key, size_t size);
 typedef LIST(char) Text;
 
 void text_append(Context *cx, Text *text, const char *format, ...) PRINTF_LIKE(3);
+void text_append_list(Context *cx, Text *text, const char *format, va_list arguments);
 void text_append_bytes(Context *cx, Text *text, const void *bytes, size_t size);
 
 #endif

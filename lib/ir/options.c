@@ -153,4 +153,5 @@ Location place_in_policy_file(const Options *options, const char *pattern, Locat
   return fallback;
 }
 
+const char *policy_name(Policy policy) { return policies[policy]; }
 const char *matmul_precision_name(MatmulPrecision precision) { return precisions[precision]; }

@@ -44,6 +44,7 @@ Options options_copy(Context *cx, const Options *options);
 // Where a policy file has this pattern, or else `fallback`.
 Location place_in_policy_file(const Options *options, const char *pattern, Location fallback);
 
+const char *policy_name(Policy policy);
 const char *matmul_precision_name(MatmulPrecision precision);
 
 #endif

@@ -201,3 +201,35 @@ void read_policy_file(Context *cx, Options *options, const char *path) {
   }
   read_policy_text(cx, options, name, text, size);
 }
+
+// ---- Writing ----
+
+static void write_list(Context *cx, Text *text, Key key, Strings items) {
+  text_append(cx, text, ",\n  \"%s\": [", keys[key]);
+  for (int i = 0; i < items.count; i++) {
+    json_t *string = json_string(items.items[i]);
+    if (!string)
+      fail(cx, AMPC_INVALID_INPUT, NOWHERE, "a policy file cannot hold a name that is not UTF-8");
+    context_defer(cx, release_json, string);
+    size_t size = json_dumpb(string, NULL, 0, JSON_ENCODE_ANY);
+    char *quoted = allocate(cx, size + 1, 1);
+    json_dumpb(string, quoted, size, JSON_ENCODE_ANY);
+    text_append(cx, text, "%s\n    %s", i ? "," : "", quoted);
+  }
+  text_append(cx, text, items.count ? "\n  ]" : "]");
+}
+
+const char *policy_file_text(Context *cx, const Options *options, Strings comment) {
+  Text text = {0};
+  text_append(cx, &text, "{\n  \"%s\": %d", keys[VERSION], POLICY_VERSION);
+  if (comment.count)
+    write_list(cx, &text, COMMENT, comment);
+  if (options->dtype)
+    text_append(cx, &text, ",\n  \"%s\": \"%s\"", keys[DTYPE], dtype_name(options->dtype));
+  text_append(cx, &text, ",\n  \"%s\": \"%s\"", keys[BASE], policy_name(options->policy));
+  write_list(cx, &text, KEEP_F32, options->keep_f32);
+  write_list(cx, &text, FORCE_LOW, options->force_low);
+  write_list(cx, &text, IGNORE_REGIONS, options->ignore_regions);
+  text_append(cx, &text, "\n}\n");
+  return text.items;
+}

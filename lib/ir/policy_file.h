@@ -1,4 +1,4 @@
-// Reads policy files, which docs/policy-files.md describes.
+// Reads and writes policy files, which docs/policy-files.md describes.
 #ifndef AMPC_IR_POLICY_FILE_H
 #define AMPC_IR_POLICY_FILE_H
 
@@ -8,5 +8,8 @@
 void read_policy_file(Context *cx, Options *options, const char *path);
 void read_policy_text(Context *cx, Options *options, const char *file, const char *text,
                       size_t size);
+
+// The file that gives these options again. Each string of `comment` is a line.
+const char *policy_file_text(Context *cx, const Options *options, Strings comment);
 
 #endif

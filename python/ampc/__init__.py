@@ -4,9 +4,18 @@ from ampc import _fake_kernels, _patches
 from ampc._errors import Error, FallbackWarning, ScalerWarning
 from ampc._export import export
 from ampc._load import load
+from ampc._report import Report
 from ampc._scaler import GradScaler
 
-__all__ = ["Error", "FallbackWarning", "GradScaler", "ScalerWarning", "export", "load"]
+__all__ = [
+    "Error",
+    "FallbackWarning",
+    "GradScaler",
+    "Report",
+    "ScalerWarning",
+    "export",
+    "load",
+]
 
 _patches.allow_recurrent_layers()
 _fake_kernels.register()

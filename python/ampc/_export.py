@@ -7,7 +7,7 @@ import secrets
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import safetensors.torch
 import sympy
@@ -23,6 +23,8 @@ from ampc._shapes import Outline
 from ampc._trace import Example, Traced, TraceFailed, trace
 from ampc._transformers import install_output_hooks
 from ampc._weights import Weights, holders
+
+T = TypeVar("T")
 
 
 def export(
@@ -51,26 +53,20 @@ def export(
         raise FileNotFoundError(f"ampc: there is no directory {ir_path.parent}")
     options = Options.parse({"dtype": dtype, "policy": policy})
     given = options.dtype or _capture.autocast_dtype() or torch.bfloat16
-    example = _example(model, inputs, kwargs or {})
+    example = example_of(model, inputs, kwargs or {})
     dims = _dims.parse(dynamic_shapes, example.tree, example.tensors)
-
-    try:
-        exporter, text = _run(example, dims, given, options)
-    except TraceFailed as error:
-        if not install_output_hooks(error.place, holders(example.model).values()):
-            raise
-        exporter, text = _run(example, dims, given, options)
+    exporter, text = with_output_hooks(example, lambda: _run(example, dims, given, options))
     # IR that does not verify must not replace a good file.
     options.require_matches(_library.Module(text, ()))
     for warning, category in exporter.warnings.items():
         warnings.warn(f"ampc: {warning}", category, stacklevel=2)
-    with _replacing(ir_path) as ir, _replacing(ir_path.with_suffix(".safetensors")) as weights:
+    with replacing(ir_path) as ir, replacing(ir_path.with_suffix(".safetensors")) as weights:
         ir.write_text(text, encoding="ascii")
         safetensors.torch.save_file(exporter.weights.stored(), weights, {"format": "pt"})
         weights.chmod(ir.stat().st_mode)  # safetensors ignores the umask.
 
 
-def _example(model: Any, inputs: Any, kwargs: Mapping[str, Any]) -> Example:
+def example_of(model: Any, inputs: Any, kwargs: Mapping[str, Any]) -> Example:
     if not callable(model):
         raise TypeError(f"ampc: the model must be a module or a function, not {type(model)}")
     if isinstance(inputs, Mapping):
@@ -81,6 +77,22 @@ def _example(model: Any, inputs: Any, kwargs: Mapping[str, Any]) -> Example:
         _capture.check_tensors(x, f"the input {name}")
         _standalone.check_type(x, f"the input {name}")
     return example
+
+
+def with_output_hooks(example: Example, run: Callable[[], T]) -> T:
+    """Runs again if the trace failed where Transformers installs its hooks."""
+    try:
+        return run()
+    except TraceFailed as error:
+        if not install_output_hooks(error.place, holders(example.model).values()):
+            raise
+        return run()
+
+
+def run_once(example: Example, dims: Dims, dtype: torch.dtype) -> tuple["_Exporter", str]:
+    """Exports one trace, without learning whether other types would be traced alike."""
+    exporter = _Exporter(example, dims, dtype)
+    return exporter, exporter.run(finds_tie=False)
 
 
 class _ReturnsLoss(Exception):
@@ -94,20 +106,20 @@ def _run(
     policy = options.policy_text()
     with contextlib.suppress(_ReturnsLoss):
         exporter = _Exporter(example, dims, dtype, refuses_loss=True)
-        return exporter, exporter.run(policy)
+        return exporter, exporter.run(policy=policy)
     try:
         exporter = _Exporter(dataclasses.replace(example, trains=True), dims, dtype)
-        return exporter, exporter.run(policy)
+        return exporter, exporter.run(policy=policy)
     except Error as error:
         exporter = _Exporter(example, dims, dtype)
         exporter.warnings[f"{error}; the exported model cannot be trained"] = UserWarning
         with contextlib.suppress(Error):
-            return exporter, exporter.run(policy)
+            return exporter, exporter.run(policy=policy)
         raise
 
 
 @contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
         yield temporary
@@ -130,7 +142,7 @@ class _Exporter:
         self.weights = Weights(example.model)
         self.warnings: dict[str, type[Warning]] = {}
 
-    def run(self, policy: str | None) -> str:
+    def run(self, *, finds_tie: bool = True, policy: str | None = None) -> str:
         function, main, results = trace(
             self._example, self._ambient, self._sizes, self._sizes, self._translate
         )
@@ -146,7 +158,7 @@ class _Exporter:
                     f"example does not meet; give a larger example, or leave that size static"
                 )
         requires = [*symbols.conditions, *map(symbols.condition, conditions)]
-        tie = self._tie(main)
+        tie = self._tie(main) if finds_tie else None
         attributes = {
             "amp.dtype": self._dtype,
             "amp.tied_to_dtype": tie and str(tie),

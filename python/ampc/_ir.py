@@ -40,7 +40,7 @@ class Region:
 
     enabled: bool
     dtype: torch.dtype | None
-    number: int = 0  # Keeps neighbouring disabled regions apart, so that each keeps its own lines.
+    number: int = 0  # Keeps neighbouring disabled regions apart, for `tune` to try each.
 
 
 @dataclass(frozen=True)

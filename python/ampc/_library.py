@@ -38,6 +38,10 @@ class DLDataType(ctypes.Structure):
     def to_torch(self) -> torch.dtype:
         return _DTYPES[self.code, self.bits]
 
+    @staticmethod
+    def of(dtype: torch.dtype) -> "DLDataType":
+        return next(DLDataType(*key, 1) for key, known in _DTYPES.items() if known == dtype)
+
 
 class DLTensor(ctypes.Structure):
     _fields_ = (
@@ -77,6 +81,10 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ampc_module_run_pass": (c_int, _HANDLE, c_char_p),
     "ampc_module_emit": (c_int, _HANDLE, c_char_p, POINTER(c_char_p)),
     "ampc_module_compile": (c_int, _HANDLE, _OUT),
+    "ampc_module_weight_name": (c_char_p, _HANDLE, c_size_t),
+    "ampc_module_set_weight": (c_int, _HANDLE, c_char_p, POINTER(DLTensor)),
+    "ampc_report_render": (c_int, _HANDLE, c_char_p, POINTER(c_char_p)),
+    "ampc_report_free": (None, _HANDLE),
     "ampc_policy_setting": (POINTER(_FileSetting), _HANDLE, c_size_t),
     "ampc_policy_pattern_applies": (c_int, _HANDLE, c_char_p, c_char_p, POINTER(ctypes.c_bool)),
     "ampc_training_describe": (c_int, _HANDLE, POINTER(c_char_p)),

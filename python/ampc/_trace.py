@@ -33,6 +33,7 @@ class Example:
     tree: Tree
     tensors: list[Tensor]
     trains: bool = False  # Whether it is traced with gradients.
+    loss: Callable[[Any], Any] | None = None  # Is applied to what the model returns.
 
     @staticmethod
     def of(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Example":
@@ -103,10 +104,13 @@ def _boundary(tensors: list[Tensor], results: Tree) -> Tensor:
 torch.compiler.allow_in_graph(_boundary)
 
 
-def _call(model: Any, tensors: list[Tensor], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+def _call(
+    model: Any, tensors: list[Tensor], args: Sequence[Any], kwargs: dict[str, Any], loss: Any
+) -> None:
     if not torch.compiler.is_compiling():
         raise Error("export needs torch.compile, which is switched off")
-    _boundary(tensors, _structure.describe(model(*args, **kwargs)))
+    results = model(*args, **kwargs)
+    _boundary(tensors, _structure.describe(results if loss is None else loss(results)))
 
 
 def trace(
@@ -136,6 +140,7 @@ def trace(
             _torch.mark_dynamic(tensors[position], dim)
         values = list(_structure.substitute(example.values, example.tree, tensors).items())
         args = [x for _, x in values[: example.positional]]
+        kwargs = dict(values[example.positional :])
         compiled = torch.compile(function, backend=backend, fullgraph=True, dynamic=False)
         try:
             with (
@@ -144,7 +149,7 @@ def trace(
                 torch.backends.mkldnn.flags(False, None, None, None),
                 torch.backends.nnpack.flags(False),
             ):
-                compiled(example.model, tensors, args, dict(values[example.positional :]))
+                compiled(example.model, tensors, args, kwargs, example.loss)
         except _Finished:
             pass
         except _torch.DynamoError as error:

@@ -134,6 +134,7 @@ def test_runtime_exports_its_header(prefix, name):
 def test_compiler_exports_nothing_of_llvm(prefix):
     headers = [
         "include/ampc/compiler.h",
+        "include/ampc/analysis.h",
         *RUNTIME_HEADERS,
         "runtime/scaler/binding.h",
         "runtime/launch.h",

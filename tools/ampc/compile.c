@@ -5,7 +5,6 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 typedef struct {
   const char *input, *output;
@@ -30,8 +29,7 @@ static void print_help(void) {
 
 static ExitStatus choose_default_files(Pool *pool, Arguments *arguments, Request *request) {
   bool reads_stdin = strcmp(request->input, "-") == 0;
-  if (!request->weights && !reads_stdin)
-    request->weights = with_suffix(pool, request->input, ".safetensors");
+  request->weights = weights_path(pool, request->input, request->weights);
   if (!request->output)
     request->output =
         request->format || reads_stdin ? "-" : with_suffix(pool, request->input, ".ampc");
@@ -69,28 +67,6 @@ static ExitStatus read_request(Pool *pool, Arguments *arguments, Request *reques
   return choose_default_files(pool, arguments, request);
 }
 
-static ExitStatus set_weights(Pool *pool, const Request *request, ampc_module *module) {
-  const char *path = request->weights, *name = ampc_module_weight_name(module, 0);
-  if (!name)
-    return EXIT_OK;
-  Arrays weights = {0};
-  ExitStatus status = path ? read_arrays(pool, path, &weights)
-                           : report_error(input_name(request->input), "no weights were given");
-  if (!path || (status != EXIT_OK && access(path, F_OK) != 0))
-    report_note(input_name(request->input),
-                "it needs weights such as '%s'; name their safetensors file with --weights", name);
-  for (size_t i = 1; name && status == EXIT_OK; name = ampc_module_weight_name(module, i++)) {
-    const Array *weight = find_array(weights, name);
-    if (!weight)
-      return report_error(input_name(path), "it lacks the weight '%s', which %s needs", name,
-                          input_name(request->input));
-    DLTensor *tensor = NEW_ARRAY(pool, DLTensor, 1);
-    *tensor = tensor_from_array(pool, *weight, false);
-    status = report_at(input_name(path), ampc_module_set_weight(module, name, tensor));
-  }
-  return status;
-}
-
 static ExitStatus emit(const Request *request, ampc_module *module) {
   ExitStatus status = report(ampc_training_ignore_gradients(module));
   // The other formats run the pipeline themselves.
@@ -104,7 +80,7 @@ static ExitStatus emit(const Request *request, ampc_module *module) {
 }
 
 static ExitStatus write_artifact(Pool *pool, const Request *request, ampc_module *module) {
-  ExitStatus status = set_weights(pool, request, module);
+  ExitStatus status = read_weights(pool, request->input, request->weights, module);
   return status == EXIT_OK ? report(ampc_module_write_artifact(module, request->output)) : status;
 }
 

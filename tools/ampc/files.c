@@ -87,6 +87,32 @@ ExitStatus read_arrays(Pool *pool, const char *path, Arrays *out_arrays) {
   return cause ? report_error(input_name(path), "%s", cause) : status;
 }
 
+const char *weights_path(Pool *pool, const char *input, const char *given) {
+  return given || is_standard_stream(input) ? given : with_suffix(pool, input, ".safetensors");
+}
+
+ExitStatus read_weights(Pool *pool, const char *input, const char *path, ampc_module *module) {
+  const char *name = ampc_module_weight_name(module, 0);
+  if (!name)
+    return EXIT_OK;
+  Arrays weights = {0};
+  ExitStatus status = path ? read_arrays(pool, path, &weights)
+                           : report_error(input_name(input), "no weights were given");
+  if (!path || (status != EXIT_OK && access(path, F_OK) != 0))
+    report_note(input_name(input),
+                "it needs weights such as '%s'; name their safetensors file with --weights", name);
+  for (size_t i = 1; name && status == EXIT_OK; name = ampc_module_weight_name(module, i++)) {
+    const Array *weight = find_array(weights, name);
+    if (!weight)
+      return report_error(input_name(path), "it lacks the weight '%s', which %s needs", name,
+                          input_name(input));
+    DLTensor *tensor = NEW_ARRAY(pool, DLTensor, 1);
+    *tensor = tensor_from_array(pool, *weight, false);
+    status = report_at(input_name(path), ampc_module_set_weight(module, name, tensor));
+  }
+  return status;
+}
+
 ExitStatus protect_input(const char *input, const char *output) {
   struct stat source, target;
   if (is_standard_stream(output) || stat(output, &target) != 0 || !S_ISREG(target.st_mode))

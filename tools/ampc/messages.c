@@ -1,36 +1,13 @@
 // Messages, in which a name from a file or the command line stays plain text.
 #include "tool.h"
 
+#include "report/printable.h"
+
 #include <stdio.h>
 #include <string.h>
 
-// The length of the UTF-8 character at `text`, or 0 for a malformed or a control character.
-static size_t printable_length(const unsigned char *text) {
-  static const uint32_t least[] = {0, 0x20, 0xa0, 0x800, 0x10000};
-  if (*text < 0x80)
-    return *text >= least[1] && *text != 0x7f;
-  if (*text < 0xc0 || *text >= 0xf8)
-    return 0;
-  size_t length = 2 + (size_t)(*text >= 0xe0) + (*text >= 0xf0);
-  uint32_t code = *text & (0x7fU >> length);
-  for (size_t i = 1; i < length; i++) {
-    if ((text[i] & 0xc0) != 0x80)
-      return 0;
-    code = code << 6 | (text[i] & 0x3f);
-  }
-  bool is_surrogate = code >= 0xd800 && code < 0xe000;
-  return code >= least[length] && code <= 0x10ffff && !is_surrogate ? length : 0;
-}
-
 const char *printable(Pool *pool, const char *text) {
-  char *result = pool_allocate(pool, strlen(text) + 1, strlen("\\x00")), *end = result;
-  for (const unsigned char *next = (const unsigned char *)text; *next;) {
-    size_t length = printable_length(next);
-    memcpy(end, next, length);
-    end += length ? length : (size_t)sprintf(end, "\\x%02x", *next);
-    next += length ? length : 1;
-  }
-  return result;
+  return spell_bytes(pool_allocate(pool, strlen(text) + 1, MAX_SPELLING), text, false);
 }
 
 __attribute__((format(printf, 3, 0))) static void

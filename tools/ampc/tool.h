@@ -77,6 +77,10 @@ ExitStatus read_module(const char *path, const ampc_options *options, ampc_modul
 // A regular file is mapped, so its data is read only when it is used.
 ExitStatus read_arrays(Pool *pool, const char *path, Arrays *out_arrays);
 
+// The weights of the IR in `input`: `given`, or else the file beside it. NULL if there is neither.
+const char *weights_path(Pool *pool, const char *input, const char *given);
+ExitStatus read_weights(Pool *pool, const char *input, const char *path, ampc_module *module);
+
 // Fails if both name one regular file, however they spell it.
 ExitStatus protect_input(const char *input, const char *output);
 

@@ -1,0 +1,17 @@
+// What the functions of include/ampc/analysis.h share.
+#ifndef AMPC_API_ANALYSIS_H
+#define AMPC_API_ANALYSIS_H
+
+#include "ampc/analysis.h"
+#include "api/module.h"
+#include "report/report.h"
+
+// Runs `analysis` in a context of its own, `report->cx`, which is freed once the report is made.
+typedef void Analysis(Report *report, const ampc_module *module, void *data);
+ampc_status run_analysis(const ampc_module *module, const char *name, Analysis *analysis,
+                         void *data, ampc_report **out_report);
+
+// A new copy of the function to compile, as it was parsed. `options` must live as long as `cx`.
+Graph *module_reread(Context *cx, const ampc_module *module, const Options *options);
+
+#endif

@@ -1,0 +1,33 @@
+// What the commands that analyse IR share: their flags, their input and their report.
+#ifndef AMPC_TOOL_ANALYSIS_H
+#define AMPC_TOOL_ANALYSIS_H
+
+#include "ampc/analysis.h"
+#include "tool.h"
+
+typedef struct {
+  const char *input;   // The IR.
+  const char *weights; // NULL unless --weights names them.
+  const char *output;  // NULL unless -o names it.
+  bool is_json, wants_help;
+  ampc_options *options;
+  ampc_module *module;
+  ampc_report *report;
+} Inquiry;
+
+// Call end_inquiry even if this fails.
+ExitStatus begin_inquiry(Inquiry *out_inquiry);
+void end_inquiry(Inquiry *inquiry);
+
+// Takes --help, --json, -o or an option of the compiler.
+bool take_inquiry_flag(Arguments *arguments, Inquiry *inquiry);
+void print_inquiry_help(void); // --json and the compiler's options.
+
+// Sets `module`, with its weights. Fails if `output` would replace either file.
+ExitStatus read_inquiry(Pool *pool, Inquiry *inquiry);
+
+// A NULL path is standard output.
+ExitStatus write_rendering(const Inquiry *inquiry, const char *format, const char *path);
+ExitStatus write_report(const Inquiry *inquiry, const char *path); // As text or JSON.
+
+#endif
