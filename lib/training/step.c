@@ -42,16 +42,21 @@ static bool computes_in_f16(const Block *block) {
   return false;
 }
 
-static Value *find_loss(const Graph *graph) {
-  Context *cx = graph->cx;
-  Value *loss = NULL;
+int loss_position(const Graph *graph) {
+  int position = -1;
   for (int i = 0; i < graph->results.count; i++) {
     const Port *port = &graph->results.items[i];
-    if (!port->is_written && (!loss || (port->name && strcmp(port->name, "loss") == 0)))
-      loss = graph->body.yields.items[i];
+    if (!port->is_written && (position < 0 || (port->name && strcmp(port->name, "loss") == 0)))
+      position = i;
   }
-  if (!loss)
+  return position;
+}
+
+static Value *find_loss(const Graph *graph) {
+  Context *cx = graph->cx;
+  if (loss_position(graph) < 0)
     fail(cx, AMPC_INVALID_INPUT, graph->location, "there is no loss to train on: it has no result");
+  Value *loss = graph->body.yields.items[loss_position(graph)];
   if (!dtype_is_float(loss->type.dtype) || !expr_is(type_elements(cx, loss->type), 1))
     fail(cx, AMPC_INVALID_INPUT, loss->node ? loss->node->origin.location : graph->location,
          "the loss must be a floating-point scalar, not %s; return it first, or name it 'loss'",

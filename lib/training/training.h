@@ -8,6 +8,9 @@
 // Does nothing without the `train` option, or to a function that is a step already.
 void pass_train_step(Graph *graph);
 
+// The result named "loss", or else the first that is not a write. -1 if there is none.
+int loss_position(const Graph *graph);
+
 // Whether the argument is a weight that only counts up to seed the function's random numbers. A
 // step has its own seed, and needs no value for it.
 bool is_seed_argument(const Graph *graph, int index);
