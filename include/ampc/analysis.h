@@ -10,6 +10,10 @@
 extern "C" {
 #endif
 
+// The arguments that are not weights, in order, then NULL. An analysis that runs the module takes a
+// CPU tensor for each, with any strides. The module owns what this returns.
+AMPC_API const ampc_tensor_info *ampc_module_input(const ampc_module *module, size_t index);
+
 // What an analysis found. It is immutable, and outlives the module.
 typedef struct ampc_report ampc_report;
 

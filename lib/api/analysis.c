@@ -62,6 +62,10 @@ Graph *module_reread(Context *cx, const ampc_module *module, const Options *opti
       cx, import_mlir(cx, options, module->file, module->source, module->source_size));
 }
 
+const ampc_tensor_info *ampc_module_input(const ampc_module *module, size_t index) {
+  return module && index < (size_t)module->inputs.count ? &module->inputs.items[index] : NULL;
+}
+
 ampc_status ampc_report_render(const ampc_report *report, const char *format,
                                const char **out_text) {
   *out_text = NULL;

@@ -54,6 +54,20 @@ typedef struct {
   const ampc_options *options;
 } Source;
 
+static void add_input(ampc_module *module, const Port *port, Type type) {
+  Context *cx = &module->cx;
+  int64_t *shape = NEW_ARRAY(cx, int64_t, type.rank);
+  const char **dim_names = NEW_ARRAY(cx, const char *, type.rank);
+  for (int d = 0; d < type.rank; d++) {
+    shape[d] = expr_is_constant(type.sizes[d]) ? expr_constant_term(type.sizes[d]) : -1;
+    dim_names[d] = expr_text(cx, type.sizes[d]);
+  }
+  const char *name = port->name ? port->name : format_string(cx, "input%d", module->inputs.count);
+  PUSH(cx, module->inputs,
+       (ampc_tensor_info){name, dtype_to_dlpack(type.dtype), type.rank, shape, dim_names,
+                          .is_written = port->is_written});
+}
+
 static void parse(void *data) {
   const Source *source = data;
   ampc_module *module = source->module;
@@ -69,9 +83,13 @@ static void parse(void *data) {
   bool trains = entry && module->options.train;
   if (trains)
     entry->source_hash = hash_source(source->text, source->size);
-  for (int i = 0; entry && i < entry->arguments.count; i++)
-    if (entry->arguments.items[i].param && !(trains && is_seed_argument(entry, i)))
-      PUSH(&module->cx, module->weight_names, entry->arguments.items[i].param);
+  for (int i = 0; entry && i < entry->arguments.count; i++) {
+    const Port *port = &entry->arguments.items[i];
+    if (!port->param)
+      add_input(module, port, entry->body.arguments.items[i]->type);
+    else if (!(trains && is_seed_argument(entry, i)))
+      PUSH(&module->cx, module->weight_names, port->param);
+  }
 }
 
 ampc_status ampc_module_parse(const char *file, const char *text, size_t size,

@@ -18,6 +18,7 @@ struct ampc_module {
   Graphs graphs;
   const Graph *forward;            // Set once its backward has taken its place.
   LIST(const char *) weight_names; // Those of the function to compile.
+  LIST(ampc_tensor_info) inputs;   // Its other arguments.
   Map weights;                     // From a name to a DLTensor.
   bool has_failed;                 // A pass may have stopped halfway.
 };

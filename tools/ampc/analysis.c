@@ -37,6 +37,21 @@ ExitStatus read_inquiry(Pool *pool, Inquiry *inquiry) {
   return status == EXIT_OK ? read_weights(pool, inquiry->input, weights, inquiry->module) : status;
 }
 
+ExitStatus read_inquiry_inputs(Pool *pool, const Inquiry *inquiry, const char **sources,
+                               size_t source_count, Model *out_model) {
+  size_t count = 0;
+  while (ampc_module_input(inquiry->module, count))
+    count++;
+  *out_model = (Model){.path = input_name(inquiry->input),
+                       .sources = sources,
+                       .source_count = source_count,
+                       .files = NEW_ARRAY(pool, const char *, source_count),
+                       .module = inquiry->module,
+                       .input_count = count,
+                       .inputs = NEW_ARRAY(pool, DLTensor, count)};
+  return read_inputs(pool, out_model, inquiry->output ? inquiry->output : "-");
+}
+
 ExitStatus write_rendering(const Inquiry *inquiry, const char *format, const char *path) {
   const char *text = "";
   ExitStatus status = report(ampc_report_render(inquiry->report, format, &text));

@@ -3,7 +3,7 @@
 #define AMPC_TOOL_ANALYSIS_H
 
 #include "ampc/analysis.h"
-#include "tool.h"
+#include "model.h"
 
 typedef struct {
   const char *input;   // The IR.
@@ -25,6 +25,11 @@ void print_inquiry_help(void); // --json and the compiler's options.
 
 // Sets `module`, with its weights. Fails if `output` would replace either file.
 ExitStatus read_inquiry(Pool *pool, Inquiry *inquiry);
+
+// After that, for an analysis that runs the model: matches files with its inputs, as `ampc run`
+// does. Each source is FILE or NAME=FILE. This sets `inputs` and `input_count` of `out_model`.
+ExitStatus read_inquiry_inputs(Pool *pool, const Inquiry *inquiry, const char **sources,
+                               size_t source_count, Model *out_model);
 
 // A NULL path is standard output.
 ExitStatus write_rendering(const Inquiry *inquiry, const char *format, const char *path);

@@ -18,7 +18,7 @@ typedef struct {
 } Matcher;
 
 static const char *name_of_input(const Matcher *m, size_t index) {
-  return ampc_program_input(m->model->program, index)->name;
+  return model_input(m->model, index)->name;
 }
 
 static ExitStatus with_signature(const Matcher *m, ExitStatus status) {
@@ -136,7 +136,7 @@ ExitStatus read_inputs(Pool *pool, Model *model, const char *output) {
   if (status == EXIT_OK)
     status = bind_by_position(&m);
   for (size_t i = 0; i < model->input_count && status == EXIT_OK; i++) {
-    const ampc_tensor_info *input = ampc_program_input(model->program, i);
+    const ampc_tensor_info *input = model_input(model, i);
     Array array = *m.inputs[i].array;
     status = convert_input(pool, input, m.inputs[i].file, &array);
     if (status == EXIT_OK)

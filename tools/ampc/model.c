@@ -1,6 +1,8 @@
 // Names, loads and runs the artifact of `ampc run` and `ampc bench`.
 #include "model.h"
 
+#include "ampc/analysis.h"
+
 #include <stdio.h>
 
 enum { MAX_THREADS = 1024 };
@@ -26,10 +28,14 @@ ExitStatus finish_model_words(Arguments *arguments, const Model *model) {
   return arguments->status;
 }
 
-void print_model_help(void) {
+void print_input_help(void) {
   puts("Inputs (a FILE is .npy or safetensors, or - for standard input):");
   print_help_row("", "NAME=FILE", "The input of that name");
   print_help_row("", "FILE", "The inputs that its tensors are named for, or else the next");
+}
+
+void print_model_help(void) {
+  print_input_help();
   puts("\nOptions:");
   print_help_row("--threads", " N", "Default: OMP_NUM_THREADS, or one for each processor");
 }
@@ -50,6 +56,11 @@ void unload_model(Model *model) {
   ampc_program_free(model->program);
 }
 
+const ampc_tensor_info *model_input(const Model *model, size_t index) {
+  return model->program ? ampc_program_input(model->program, index)
+                        : ampc_module_input(model->module, index);
+}
+
 const char *port_type_text(Pool *pool, const ampc_tensor_info *port) {
   const char *sizes = "";
   for (int d = 0; d < port->ndim; d++)
@@ -65,7 +76,7 @@ static void print_port(Pool *pool, const char *role, const ampc_tensor_info *por
 void note_signature(Pool *pool, const Model *model) {
   report_note(model->path, "its signature is");
   for (size_t i = 0; i < model->input_count; i++)
-    print_port(pool, "input", ampc_program_input(model->program, i));
+    print_port(pool, "input", model_input(model, i));
   for (size_t i = 0; i < model->result_count; i++)
     print_port(pool, "result", ampc_program_result(model->program, i));
 }

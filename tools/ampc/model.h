@@ -1,4 +1,4 @@
-// What `ampc run` and `ampc bench` share: an artifact, and tensors for its inputs.
+// What the commands that run a model share: an artifact or a module, and tensors for its inputs.
 #ifndef AMPC_TOOL_MODEL_H
 #define AMPC_TOOL_MODEL_H
 
@@ -15,6 +15,7 @@ typedef struct {
 
   // From load_model.
   ampc_program *program;
+  const ampc_module *module; // An analysis has this instead of a program, and no results.
   size_t input_count, result_count;
   DLTensor *inputs;
   DLManagedTensorVersioned **results;
@@ -28,10 +29,12 @@ Model model_for_arguments(Pool *pool, const Arguments *arguments);
 // Takes --threads, the artifact or a source of inputs, and reports anything else.
 void take_model_word(Arguments *arguments, Model *model);
 ExitStatus finish_model_words(Arguments *arguments, const Model *model);
+void print_input_help(void);
 void print_model_help(void);
 
 ExitStatus load_model(Pool *pool, Model *model);
 void unload_model(Model *model);
+const ampc_tensor_info *model_input(const Model *model, size_t index);
 void note_signature(Pool *pool, const Model *model);
 const char *port_type_text(Pool *pool, const ampc_tensor_info *port); // As in "float32[batch, 3]".
 
