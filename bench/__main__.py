@@ -15,7 +15,8 @@ KEPT_CACHES = Path(__file__).resolve().parent.parent / "build/inductor"
 def _contenders(text: str) -> tuple[str, ...]:
     chosen = set()
     for word in text.split(","):
-        matches = {name for name, each in CONTENDERS.items() if word in (name, each.engine)}
+        matches = {name for name, each in CONTENDERS.items() if word == each.engine}
+        matches = {word} if word in CONTENDERS else matches
         if not matches:
             raise argparse.ArgumentTypeError(f"'{word}' is not one of {', '.join(CONTENDERS)}")
         chosen |= matches
@@ -27,9 +28,15 @@ def _parser() -> argparse.ArgumentParser:
         prog="./dev bench",
         description="Check and time ampc, eager PyTorch and Inductor, interleaved in one run. "
         "The exit status is 1 if ampc raises or is wrong. OMP_NUM_THREADS sets everyone's threads.",
+        epilog="./dev bench publish turns saved runs into Markdown tables and a chart.",
     )
     add = parser.add_argument
-    add("names", nargs="*", metavar="NAME", help="of bench/workloads.py, or scaler (default: all)")
+    add(
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help="of bench/workloads.py, or overhead, layers or scaler (default: all)",
+    )
     add("--mode", choices=MODES, help="time only this (default: both)")
     add("--device", choices=["cpu", "cuda"], default=Settings.device)
     add("--dtype", choices=["bf16", "f16"], default=Settings.dtype, help="autocast's type")
@@ -47,12 +54,21 @@ def _parser() -> argparse.ArgumentParser:
         default=Settings.seconds,
         help="timing for each contender and workload (default: %(default)s)",
     )
-    add("--keep-cache", action="store_true", help="reuse Inductor's code from earlier such runs")
+    add(
+        "--keep-cache",
+        action="store_true",
+        help="reuse Inductor's code from earlier such runs, and leave out its compile time",
+    )
+    add("--save", type=Path, metavar="FILE", help="write JSON for ./dev bench publish")
     add("--json", action="store_true", help="print JSON, and the tables on stderr")
     return parser
 
 
 def main() -> int:
+    if sys.argv[1:2] == ["publish"]:
+        from bench import publish
+
+        return publish.main(sys.argv[2:])
     parser = _parser()
     arguments = parser.parse_intermixed_args()
     settings = Settings(
@@ -67,16 +83,20 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="ampc-bench-") as empty:
         cache = KEPT_CACHES / settings.isa if settings.keep_cache else empty
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache)
+        os.environ["XDG_CACHE_HOME"] = empty  # ampc's compiles are always cold.
 
+        from bench.probes import PROBES
         from bench.run import run
         from bench.workloads import WORKLOADS
 
-        known = [*WORKLOADS, "scaler"]
+        known = [*WORKLOADS, *PROBES, "scaler"]
         for name in arguments.names:
             if name not in known:
                 parser.error(f"no workload '{name}'; there are {', '.join(known)}")
         modes = [arguments.mode] if arguments.mode else MODES
-        return run(arguments.names or known, modes, settings, as_json=arguments.json)
+        return run(
+            arguments.names or known, modes, settings, as_json=arguments.json, path=arguments.save
+        )
 
 
 if __name__ == "__main__":

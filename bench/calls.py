@@ -5,6 +5,7 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -23,7 +24,16 @@ DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16}
 LOSS_SCALE = 128.0
 
 
-def make_call(contender: Contender, workload: Workload, settings: Settings) -> Callable[[], Any]:
+@dataclass(frozen=True)
+class Step:
+    whole: Callable[[], Any]
+    forward: Callable[[], Any]  # Without the loss and the backward.
+
+    def __call__(self) -> Any:
+        return self.whole()
+
+
+def make_call(contender: Contender, workload: Workload, settings: Settings) -> Step:
     """One inference or training step, on the contender's own weights and inputs.
 
     Call it first in `compiling`. A training step returns the output and all the gradients.
@@ -36,18 +46,17 @@ def make_call(contender: Contender, workload: Workload, settings: Settings) -> C
         torch.autocast, settings.device, DTYPES[settings.dtype], enabled=contender.autocast
     )
 
-    def infer() -> Any:
-        with torch.no_grad(), region():
+    def forward() -> Any:
+        with torch.set_grad_enabled(settings.trains), region():
             return model(*inputs)
 
     def train() -> Any:
+        output = forward()
         with torch.enable_grad():
-            with region():
-                output = model(*inputs)
             loss = workload.loss(output) * LOSS_SCALE
         return output, torch.autograd.grad(loss, leaves, allow_unused=True)
 
-    return train if settings.trains else infer
+    return Step(train if settings.trains else forward, forward)
 
 
 @contextlib.contextmanager
@@ -66,7 +75,7 @@ def _compile(contender: Contender, model: nn.Module, settings: Settings) -> Call
     if contender.engine == "eager":
         return model
     # The copies share their code, so they would otherwise share Dynamo's cache and its limit.
-    alike: dict[str, Any] = {"dynamic": False}
+    alike: dict[str, Any] = {"dynamic": contender.dynamic}
     if "isolate_recompiles" in inspect.signature(torch.compile).parameters:
         alike["isolate_recompiles"] = True
     if contender.engine == "inductor":

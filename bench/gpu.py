@@ -23,7 +23,7 @@ import torch
 
 from bench import report
 from bench.machine import describe_machine
-from bench.results import Outcome, ampc_failed
+from bench.results import Outcome, Results, ampc_failed
 from bench.settings import MODES, Settings
 from bench.workloads import WORKLOADS
 
@@ -122,7 +122,7 @@ def show_results(jobs: dict[tuple[str, str], Job], settings: Settings) -> bool:
             if kind == mode
         }
         lines = (report.time_line(name, row) for name, row in rows.items())
-        print(*report.times_heading(own), *lines, *report.summary(rows, own), sep="\n")
+        print(*report.times_heading(own), *lines, *report.summary(Results(rows)), sep="\n")
         is_right &= not any(map(ampc_failed, rows.values()))
     for (name, kind), result in results.items():
         if kind == "kernels":

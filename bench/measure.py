@@ -10,11 +10,13 @@ import torch._dynamo.config
 from torch import nn
 
 from bench.accuracy import find_fault
-from bench.calls import compiling, make_call
-from bench.memory import peak_bytes
+from bench.calls import Step, compiling, make_call
+from bench.compile_time import Start, start
+from bench.floors import rate_kernels
+from bench.memory import peak_bytes, saved_bytes
 from bench.results import Outcome, Row
 from bench.settings import CONTENDERS, Contender, Settings
-from bench.timing import time_interleaved
+from bench.timing import find_hopeless, time_interleaved
 from bench.workloads import Workload, regression_loss
 
 
@@ -22,7 +24,7 @@ def warm_up_compilers(settings: Settings) -> None:
     """Pay for imports and precompiled headers now, and not in the first workload's compile time."""
     model = nn.Sequential(nn.Linear(8, 8), nn.Softmax(-1))
     workload = Workload(model, (torch.ones(8, 8),), regression_loss(8, 8)).to(settings.device)
-    for name in settings.contenders:
+    for name in {CONTENDERS[x].engine: x for x in reversed(settings.contenders)}.values():
         # A failure will come again, and be reported, with a workload.
         _start(CONTENDERS[name], workload, settings, Outcome())
 
@@ -34,26 +36,46 @@ def measure(
     torch.compiler.reset()
     workload = workload.to(settings.device)
     row = {name: Outcome() for name in settings.contenders}
-    calls, outputs = {}, {}
-    for name, outcome in row.items():
-        if started := _start(CONTENDERS[name], workload, settings, outcome):
-            calls[name], outputs[name] = started
+    calls, starts = {}, {}
+    # Only an engine's first compile is cold, so that is the one under autocast.
+    cold = {"ampc"} if settings.keep_cache else {"ampc", "inductor"}
+    for name in sorted(row, key=lambda name: not CONTENDERS[name].autocast):
+        contender = CONTENDERS[name]
+        if started := _start(contender, workload, settings, row[name]):
+            calls[name], starts[name] = started
+            if contender.engine in cold and not contender.dynamic:
+                row[name].compile_time = starts[name].compile_time
+        cold.discard(contender.engine)
 
-    _check(workload, settings, outputs, row)
-    outputs.clear()
+    _check(workload, settings, {name: x.outputs for name, x in starts.items()}, row)
     # An inaccurate peer stays in the race, with a mark. A wrong ampc gets no time.
-    if "ampc" in row and row["ampc"].fault:
-        del calls["ampc"]
+    known = {
+        name: x.second_call
+        for name, x in starts.items()
+        if not (CONTENDERS[name].engine == "ampc" and row[name].fault)
+    }
+    starts.clear()
+    # Peers are held only against each other, so the one that counts is always timed in full.
+    peers = {name: x for name, x in known.items() if CONTENDERS[name].engine != "ampc"}
+    timings = {name: [known[name]] for name in find_hopeless(peers)}
+    calls = {name: calls[name] for name in known}
+    racing = {name: call.whole for name, call in calls.items() if name not in timings}
 
     before_timing()
     with torch._dynamo.config.patch(error_on_recompile=True):
-        timings = time_interleaved(calls, settings.seconds, device_clock(settings.device))
+        timings |= time_interleaved(racing, settings.seconds, device_clock(settings.device))
     for name, samples in timings.items():
         outcome = row[name]
         outcome.best, outcome.median = min(samples), statistics.median(samples)
         outcome.samples = len(samples)
-        if settings.trains:
-            outcome.peak_bytes = peak_bytes(calls[name], settings.device)
+    if "ampc" in calls and settings.device == "cpu":
+        row["ampc"].kernels = rate_kernels(calls["ampc"], settings)
+    for name, call in calls.items():
+        # It takes more calls, which a slow emulation in eager PyTorch is not worth.
+        is_spared = name == "eager-autocast" and name not in racing
+        if settings.trains and not CONTENDERS[name].dynamic and not is_spared:
+            row[name].peak_bytes = peak_bytes(call, settings.device)
+            row[name].saved_bytes = saved_bytes(call.forward)
     return row
 
 
@@ -67,21 +89,17 @@ def device_clock(device: str) -> Callable[[], float]:
 
 def _start(
     contender: Contender, workload: Workload, settings: Settings, outcome: Outcome
-) -> tuple[Callable[[], Any], list[Any]] | None:
-    """Return the contender's call and its first outputs, or record that it raised."""
+) -> tuple[Step, Start] | None:
+    """Return the contender's call and how it started, or record that it raised."""
     try:
         call = make_call(contender, workload, settings)
         with compiling(contender, settings):
-            start = time.perf_counter()
-            outputs = [call()]
-            outcome.first_call = time.perf_counter() - start
-            if contender.engine != "eager":
-                # The calls that are timed reuse frozen weights, and may be wrong in another way.
-                outputs.append(call())
+            # The calls that are timed reuse frozen weights, so the second result is checked too.
+            started = start(call)
     except Exception as error:
         outcome.raised = f"{type(error).__name__}: {error}".strip()
         return None
-    return call, outputs
+    return call, started
 
 
 def _check(workload: Workload, settings: Settings, outputs: dict[str, list[Any]], row: Row) -> None:

@@ -9,6 +9,7 @@ class Contender:
     engine: Literal["eager", "inductor", "ampc"]
     autocast: bool
     title: str
+    dynamic: bool = False
 
 
 CONTENDERS = {
@@ -17,6 +18,7 @@ CONTENDERS = {
     "inductor-f32": Contender("inductor", autocast=False, title="Inductor float32"),
     "inductor-autocast": Contender("inductor", autocast=True, title="Inductor autocast"),
     "ampc": Contender("ampc", autocast=True, title="ampc"),
+    "ampc-dynamic": Contender("ampc", autocast=True, title="ampc, dynamic", dynamic=True),
 }
 
 

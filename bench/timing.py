@@ -12,22 +12,25 @@ MIN_ROUNDS = 3
 MIN_CALLS_PER_TURN = 2
 TURN_SECONDS = 0.05
 
-# A call this far behind the fastest, and this slow, is not worth timing twice.
-HOPELESS_RATIO = 10
+# A call this far behind the fastest, and this slow, is not worth timing again.
+HOPELESS_RATIO = 3
 HOPELESS_SECONDS = 0.25
+
+
+def find_hopeless(times: Mapping[str, float]) -> set[str]:
+    limit = max(HOPELESS_RATIO * min(times.values(), default=0.0), HOPELESS_SECONDS)
+    return {name for name, seconds in times.items() if seconds > limit}
 
 
 def time_interleaved(
     calls: Mapping[str, Call], seconds: float, clock: Clock = time.perf_counter
 ) -> dict[str, list[float]]:
-    """Time calls that have run before, for about `seconds` each. A hopeless one has one sample."""
+    """Time calls that have run before, for about `seconds` each."""
     collecting = gc.isenabled()
     gc.disable()
     try:
-        samples = {name: [_time(call, clock)] for name, call in calls.items()}
-        fastest = min((first for (first,) in samples.values()), default=0.0)
-        hopeless = max(HOPELESS_RATIO * fastest, HOPELESS_SECONDS)
-        order = [name for name, (first,) in samples.items() if first <= hopeless]
+        samples: dict[str, list[float]] = {name: [] for name in calls}
+        order = list(calls)
         deadline = clock() + seconds * len(order)
         rounds = 0
         while order and (rounds < MIN_ROUNDS or clock() < deadline):

@@ -1,8 +1,10 @@
 #include "runtime/call.h"
 
 #include "runtime/error.h"
+#include "runtime/routines.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { UNKNOWN = -1 };
@@ -164,11 +166,29 @@ ampc_status call_allocate_stage(Call *call, int stage, bool has_fallbacks, int64
 
 // ---- Stages ----
 
+ampc_kernel_time *create_times(const Plan *plan) {
+  ampc_kernel_time *times = calloc((size_t)plan->steps.count + 1, sizeof *times);
+  for (int s = plan->stages.items[FIRST_STAGE].steps.first; times && s < plan->steps.count; s++) {
+    const PlanStep *step = &plan->steps.items[s];
+    if (step->kind != STEP_KERNEL && step->kind != STEP_LIBRARY)
+      continue;
+    times[s].name = step->kind == STEP_KERNEL
+                        ? plan->strings.items + plan->functions.items[step->callee]
+                        : routine_name((Routine)step->callee);
+    times[s].origin = plan->strings.items + step->origin;
+  }
+  return times;
+}
+
 void call_record(const Call *call, int step, double seconds) {
+  const PlanStep *listed = &call->plan->steps.items[step];
   ampc_kernel_time *time = &call->times[step];
   time->seconds += seconds;
   time->launches++;
-  time->bytes += (uint64_t)call->sizes[call->plan->steps.items[step].traffic];
+  time->bytes += (uint64_t)call->sizes[listed->traffic];
+  bool is_cpu_kernel = listed->kind == STEP_KERNEL && !call->program->cuda;
+  if (is_cpu_kernel && range_length(listed->parameters) > KERNEL_FLOPS)
+    time->flops += (uint64_t)call_parameter(call, listed, KERNEL_FLOPS);
 }
 
 static ampc_status run_stage(Call *call, int stage) {

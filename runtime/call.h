@@ -47,6 +47,9 @@ static inline int64_t call_parameter(const Call *call, const PlanStep *step, int
   return call->sizes[call->plan->lists.items[step->parameters.first + index]];
 }
 
+// Zeroed `times`, with a name for each step that a call may time. NULL without memory.
+ampc_kernel_time *create_times(const Plan *plan);
+
 // Adds a launch to `times`.
 void call_record(const Call *call, int step, double seconds);
 

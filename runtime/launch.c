@@ -98,11 +98,29 @@ ampc_status ampc_launch_prepare(const ampc_program *program, const FrameWord *fr
 
 void ampc_launch_free_constants(Constants *constants) { free(constants); }
 
+static _Thread_local Profiler *thread_profiler;
+
+void ampc_launch_set_profiler(Profiler *profiler) { thread_profiler = profiler; }
+
+static ampc_status launch_profiled(Call call, const FrameWord *frame, Profiler *profiler) {
+  const Plan *plan = &call.program->plan;
+  call.times = create_times(plan);
+  if (!call.times)
+    return set_error(AMPC_OUT_OF_MEMORY, "error: out of memory");
+  ampc_status status = launch_on_cpu(call, frame, call_run);
+  for (int s = 0; s < plan->steps.count; s++)
+    if (call.times[s].launches)
+      profiler(call.program, s, &call.times[s]);
+  free(call.times);
+  return status;
+}
+
 ampc_status ampc_launch(const ampc_program *program, const Constants *constants,
                         const FrameWord *frame, int threads, HostFunction host) {
   Call call = {
       .program = program, .constants = (char *)constants, .threads = threads, .host = host};
-  return launch_on_cpu(call, frame, call_run);
+  return thread_profiler ? launch_profiled(call, frame, thread_profiler)
+                         : launch_on_cpu(call, frame, call_run);
 }
 
 // ---- What a caller must know of a program ----

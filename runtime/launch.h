@@ -47,6 +47,11 @@ AMPC_API void ampc_launch_free_constants(Constants *constants); // Accepts NULL.
 AMPC_API ampc_status ampc_launch(const ampc_program *program, const Constants *constants,
                                  const FrameWord *frame, int threads, HostFunction host);
 
+// Has every later ampc_launch on this thread time its kernels and report each that ran, until this
+// is called with NULL.
+typedef void Profiler(const ampc_program *program, int step, const ampc_kernel_time *time);
+AMPC_API void ampc_launch_set_profiler(Profiler *profiler);
+
 // ---- CUDA. Every address that a step reads is the GPU's, even that of a number. ----
 
 // Returns memory on the GPU, or NULL. Its owner may reuse it, in the order of the stream, once the

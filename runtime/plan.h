@@ -101,12 +101,16 @@ typedef struct {
 // A kernel or a library may refuse a step. The `body` steps after it do the same work in another
 // way, and are skipped if it accepts.
 typedef enum {
-  STEP_KERNEL,  // On the CPU its one parameter is roughly the cycles that it takes on one core.
+  STEP_KERNEL,  // A function of the object.
   STEP_HOST,    // An extern.
   STEP_VIEW,    // Its second buffer starts in its first, as many bytes in as its parameter says.
   STEP_REPEAT,  // Runs the `body` steps after it many times.
   STEP_LIBRARY, // A routine of runtime/routines.h. No buffer is NO_BUFFER.
 } StepKind;
+
+// The parameters of a CPU kernel: roughly the cycles that it takes on one core and, only if it
+// multiplies matrices, the floating-point operations of that.
+enum { KERNEL_CYCLES, KERNEL_FLOPS };
 
 // The parameters of a STEP_REPEAT. A stride in bytes for each slice follows them.
 enum { REPEAT_STEPS, REPEAT_IS_REVERSED, REPEAT_CARRIES, REPEAT_STRIDES };

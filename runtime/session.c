@@ -4,7 +4,6 @@
 #include "runtime/error.h"
 #include "runtime/inputs.h"
 #include "runtime/result.h"
-#include "runtime/routines.h"
 #include "runtime/tensor.h"
 
 #include <inttypes.h>
@@ -74,20 +73,13 @@ static ampc_status read_options(const ampc_session_options *given, ampc_session_
 
 static ampc_status start_profile(ampc_session *session) {
   const Plan *plan = &session->program->plan;
-  session->times = calloc((size_t)plan->steps.count + 1, sizeof *session->times);
+  session->times = create_times(plan);
   session->timed_steps = calloc((size_t)plan->steps.count + 1, sizeof *session->timed_steps);
   if (!session->times || !session->timed_steps)
     return set_error(AMPC_OUT_OF_MEMORY, "error: out of memory");
-  for (int s = plan->stages.items[FIRST_STAGE].steps.first; s < plan->steps.count; s++) {
-    const PlanStep *step = &plan->steps.items[s];
-    if (step->kind != STEP_KERNEL && step->kind != STEP_LIBRARY)
-      continue;
-    session->times[s].name = step->kind == STEP_KERNEL
-                                 ? plan->strings.items + plan->functions.items[step->callee]
-                                 : routine_name((Routine)step->callee);
-    session->times[s].origin = plan->strings.items + step->origin;
-    session->timed_steps[session->timed_count++] = s;
-  }
+  for (int s = 0; s < plan->steps.count; s++)
+    if (session->times[s].name)
+      session->timed_steps[session->timed_count++] = s;
   return AMPC_OK;
 }
 

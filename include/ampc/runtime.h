@@ -143,6 +143,7 @@ typedef struct {
   double seconds;
   uint64_t launches; // 0 for an alternative that no run has needed.
   uint64_t bytes;    // Read and written, with each element counted once a launch.
+  uint64_t flops;    // Those of its matmul or convolution. Only the CPU counts them.
 } ampc_kernel_time;
 
 // In the order of a run. NULL past the last, or without the `profile` option.

@@ -16,6 +16,7 @@ typedef struct {
   Sizes parameters;
   int body;                  // How many of the next actions it skips if it accepts, or repeats.
   const Expr *scratch_bytes; // For each thread of the CPU. May be NULL.
+  const Expr *flops;         // Of the matmuls of a CPU kernel, for profiles. May be NULL.
   const Kernel *kernel;      // Whose failures it reports, or NULL.
   bool runs_once; // It reads only constants, and writes only temporaries that later actions read.
   const Expr *traffic; // The bytes that it reads and writes. The planner sets it.

@@ -103,6 +103,10 @@ static void list_step(Planner *p, const Step *step) {
   listed.buffers.end = listed.parameters.first = plan->lists.count;
   FOR_EACH (parameter, action->parameters)
     PUSH(cx, plan->lists, plan_size(p, parameter));
+  if (action->flops) {
+    ENSURE(cx, action->parameters.count == KERNEL_FLOPS);
+    PUSH(cx, plan->lists, plan_size(p, action->flops));
+  }
   listed.parameters.end = listed.failures.first = plan->lists.count;
   if (action->kernel)
     FOR_EACH (failure, action->kernel->failures)

@@ -66,6 +66,18 @@ class _FileSetting(ctypes.Structure):
     )
 
 
+class KernelTime(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("origin", c_char_p),
+        ("seconds", ctypes.c_double),
+        ("launches", ctypes.c_uint64),
+        ("bytes", ctypes.c_uint64),
+        ("flops", ctypes.c_uint64),
+    )
+
+
+Profiler = ctypes.CFUNCTYPE(None, c_void_p, c_int, POINTER(KernelTime))
 HostFunction = ctypes.CFUNCTYPE(c_int, c_int64, POINTER(DLTensor), c_int, POINTER(DLTensor), c_int)
 LendMemory = ctypes.CFUNCTYPE(c_void_p, ctypes.py_object, c_size_t, c_size_t)
 
@@ -111,6 +123,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ampc_launch_prepare": (c_int, _HANDLE, c_char_p, c_int, _OUT),
     "ampc_launch_free_constants": (None, _HANDLE),
     "ampc_launch": (c_int, _HANDLE, _HANDLE, c_char_p, c_int, c_void_p),
+    "ampc_launch_set_profiler": (None, c_void_p),
     "ampc_launch_cuda_prepare": _ON_GPU,
     "ampc_launch_cuda": (*_ON_GPU, c_void_p),
     "ampc_launch_cuda_wait": (c_int, _HANDLE, c_int, c_void_p),

@@ -13,7 +13,8 @@ enum { MIN_WORK_PER_PART = 2000 };
 #define NO_FAILURE INT64_MAX
 
 static int count_parts(const Call *call, int step, int threads) {
-  int64_t parts = call_parameter(call, &call->plan->steps.items[step], 0) / MIN_WORK_PER_PART;
+  int64_t cycles = call_parameter(call, &call->plan->steps.items[step], KERNEL_CYCLES);
+  int64_t parts = cycles / MIN_WORK_PER_PART;
   if (parts < 1)
     return 1;
   return parts < threads ? (int)parts : threads;

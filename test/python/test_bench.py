@@ -5,21 +5,22 @@ import math
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
+from types import SimpleNamespace
+from xml.etree import ElementTree
 
 import pytest
 import torch
 from torch import nn
 
 import ampc
-from bench import calls, report, scaler
+from bench import calls, compile_time, figures, floors, publish, report, scaler
 from bench.accuracy import find_fault, relative_error
 from bench.machine import describe_machine
 from bench.measure import measure
 from bench.memory import peak_bytes
-from bench.results import Outcome, ampc_failed, mean_speedup
-from bench.settings import Settings
+from bench.results import Outcome, Results, ampc_failed, mean_speedup
+from bench.settings import CONTENDERS, Settings
 from bench.timing import time_interleaved
 from bench.workloads import Workload
 from examples.census import Census, take_census
@@ -75,14 +76,8 @@ def time_with_fake_clock(costs):
 
 def test_contenders_take_turns():
     samples, order = time_with_fake_clock({"a": 0.125, "b": 0.25})
-    assert order == "ab" + "aabb" + "bbaa" + "aabb"
-    assert samples == {"a": [0.125] * 7, "b": [0.25] * 7}
-
-
-def test_only_the_hopeless_are_timed_once():
-    samples, _ = time_with_fake_clock({"a": 2**-7, "b": 2**-3, "c": 4.0})
-    assert len(samples["b"]) > 1
-    assert samples["c"] == [4.0]
+    assert order == "aabb" + "bbaa" + "aabb"
+    assert samples == {"a": [0.125] * 6, "b": [0.25] * 6}
 
 
 def measure_with(monkeypatch, stand_ins, mode="inference"):
@@ -114,6 +109,19 @@ def test_a_failing_ampc_gets_no_time(monkeypatch, stand_in):
     assert row["eager-autocast"].best > 0
 
 
+def test_only_a_peer_far_behind_another_is_timed_once(monkeypatch):
+    # In the order of their starts: those under autocast, and then the others.
+    seconds = iter([9.0, 2.0, 0.1, 30.0, 1.0, 4.0])
+
+    def start(call):
+        return compile_time.Start([call()], 0.0, next(seconds))
+
+    monkeypatch.setattr("bench.measure.start", start)
+    row = measure_with(monkeypatch, {})
+    once = {name: outcome.best for name, outcome in row.items() if outcome.samples == 1}
+    assert once == {"eager-autocast": 9.0, "inductor-f32": 4.0}
+
+
 def test_a_wrong_gradient_gets_no_time(monkeypatch):
     def with_wrong_gradient(model):
         model.bias.register_hook(lambda gradient: gradient * 1.1)
@@ -126,9 +134,7 @@ def test_a_wrong_gradient_gets_no_time(monkeypatch):
 
 def test_peak_memory_counts_what_a_call_frees_again():
     def call():
-        held = torch.ones(2**22)
-        time.sleep(0.3)  # The peak is sampled.
-        del held
+        torch.ones(2**22)
 
     for _ in range(2):
         assert peak_bytes(call, "cpu") == pytest.approx(2**24, rel=0.1)
@@ -138,7 +144,7 @@ def test_a_peer_that_raises_is_shown(monkeypatch):
     row = measure_with(monkeypatch, {"inductor": broken})
     assert not ampc_failed(row)
     assert report.time_line("w", row).count("raised") == 2
-    summary = "\n".join(report.summary({"w": row}, Settings()))
+    summary = "\n".join(report.summary(Results({"w": row})))
     assert "w, Inductor autocast raised RuntimeError: no kernel" in summary
 
 
@@ -150,17 +156,85 @@ def test_means_are_geometric_and_leave_out_missing_times():
     rows = {"a": row(2.0, None), "b": row(8.0, 0.5)}
     assert mean_speedup(rows, ["eager-f32"]) == (pytest.approx(4.0), 2)
     settings = Settings(contenders=tuple(rows["a"]))
-    means = json.loads(report.as_json({"training": rows}, describe_machine(), settings))
+    means = json.loads(report.as_json({"training": Results(rows)}, describe_machine(), settings))
     means = means["training"]["mean_speedup"]
     assert means["eager-autocast"] == {"ratio": pytest.approx(0.5), "workloads": 1}
     assert means["fastest"] == {"ratio": pytest.approx(1.0), "workloads": 2}
+
+
+@pytest.mark.parametrize(("mode", "matmuls"), [("inference", 1), ("training", 3)])
+def test_kernels_are_rated_by_their_flops_and_bytes(monkeypatch, mode, matmuls):
+    monkeypatch.setattr(floors, "peak_flops", lambda *_: 1e6)
+    x = torch.randn(24, 32, requires_grad=True)
+    workload, settings = Workload(nn.Linear(32, 40), (x,), torch.sum), Settings(mode=mode)
+    kernels = floors.rate_kernels(calls.make_call(CONTENDERS["ampc"], workload, settings), settings)
+    flops = matmuls * 2 * 24 * 32 * 40
+    assert sum(x["flops"] for x in kernels) == flops
+    assert sum(x["bytes"] for x in kernels) >= 4 * 24 * 32 + 2 * 32 * 40 + 2 * 24 * 40
+    rows = {"w": {"ampc": Outcome(kernels=kernels)}}
+    assert figures.floors(rows).rows["w"][0] == f"{flops / 1e3:.2f}"
+
+
+def test_compile_time_leaves_out_dynamo_and_the_call(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(compile_time, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+
+    def spend(seconds):
+        now[0] += seconds
+
+    @torch.compiler.assume_constant_result
+    def while_capturing():
+        spend(1000)
+
+    def backend(graph, _):
+        spend(100)
+        costs = iter([11, 1])  # The first call compiles some more.
+        return lambda *inputs: spend(next(costs)) or graph(*inputs)
+
+    compiled = torch.compile(lambda x: while_capturing() or x + 1, backend=backend, fullgraph=True)
+    started = compile_time.start(lambda: compiled(EAGER))
+    assert (now[0], started.compile_time, started.second_call) == (1112, 110, 1)
+
+
+def test_a_published_line_comes_from_one_run(tmp_path, capsys):
+    cold = {"inductor-autocast": Outcome(0.009, compile_time=6), "ampc": Outcome(1, compile_time=1)}
+    kept = {
+        "eager-f32": Outcome(0.008),
+        "inductor-autocast": Outcome(0.003),
+        "ampc": Outcome(0.002, compile_time=2),
+    }
+    paths = [tmp_path / "cold.json", tmp_path / "kept.json"]
+    for path, row in zip(paths, (cold, kept), strict=True):
+        settings = Settings(contenders=tuple(row))
+        path.write_text(
+            report.as_json({"training": Results({"<w>": row})}, describe_machine(), settings)
+        )
+    assert publish.main([*map(str, paths), "--chart", str(tmp_path / "chart.svg")]) == 0
+    printed = capsys.readouterr().out
+    assert "| `<w>` | 8.00 | 3.00 | 2.00 | 1.50 |" in printed
+    assert "| `<w>` | 6.00 | 1.00 | 6.00 |" in printed
+    assert {"<w>", "1.50"} <= set(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())
+
+
+def test_probes_and_stand_ins_are_published(tmp_path, capsys):
+    row = {"inductor-f32": Outcome(40e-6, compile_time=9), "ampc": Outcome(10e-6, compile_time=3)}
+    deep = {"ampc": Outcome(compile_time=12)}
+    results = Results({"w": row}, {"one_op": row, "4_layers": row, "40_layers": deep})
+    path, settings = tmp_path / "run.json", Settings(contenders=tuple(row))
+    path.write_text(report.as_json({"inference": results}, describe_machine(), settings))
+    assert publish.main([str(path)]) == 0
+    printed = capsys.readouterr().out
+    assert "| `w` | (f) 9.00 | 3.00 | 3.00 |" in printed
+    assert "- (f) Inductor in float32" in printed
+    assert "| `one_op` | 10.0 | (f) 40.0 | 0.25 |" in printed
+    assert "| `40_layers` | 12.00 | 4.00 |" in printed
 
 
 def test_a_scaler_that_does_nothing_is_wrong(monkeypatch):
     monkeypatch.setattr(scaler, "time_interleaved", lambda calls, _: {x: [1.0] for x in calls})
     assert scaler.measure_unscaling(64, seconds=0).is_right
     monkeypatch.setattr(ampc.GradScaler, "unscale_", lambda *_: None)
-    assert "WRONG" in "".join(report.scaler_table([scaler.measure_unscaling(64, seconds=0)]))
+    assert "WRONG" in "".join(report.scaler_table([scaler.measure_unscaling(64, seconds=0)]).text())
 
 
 def test_it_refuses_a_scalar_inductor():

@@ -30,6 +30,13 @@ static Action call_of(Context *cx, const CpuFunction *function, const Kernel *k,
   return action;
 }
 
+static const Expr *flops_of(const Kernel *contraction) {
+  const Expr *flops = expr_int(contraction->cx, 2);
+  FOR_EACH (axis, contraction->axes)
+    flops = expr_mul(contraction->cx, flops, axis.extent);
+  return flops;
+}
+
 static Recipe add_kernel(Backend *backend, const Kernel *k, int buffer_count,
                          const bool *is_constant, const bool *is_aligned) {
   (void)is_aligned;
@@ -42,7 +49,9 @@ static Recipe add_kernel(Backend *backend, const Kernel *k, int buffer_count,
     pack.runs_once = code->packs_constants;
     PUSH(cx, recipe.actions, pack);
   }
-  PUSH(cx, recipe.actions, call_of(cx, code->main, k, buffer_count));
+  Action main = call_of(cx, code->main, k, buffer_count);
+  main.flops = k->kind == KERNEL_CONTRACTION ? flops_of(k) : NULL;
+  PUSH(cx, recipe.actions, main);
   return recipe;
 }
 

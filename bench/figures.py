@@ -1,0 +1,212 @@
+"""The tables that follow from the rows of one mode. Each leaves out what was not measured."""
+
+import statistics
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from bench.results import Kernel, Outcome, Row, floor, mean_speedup, rivals, speedup
+from bench.settings import CONTENDERS
+from bench.table import Table, figure, ratio
+
+Rows = Mapping[str, Row]
+
+MS, MICROSECOND, MIB = 1e-3, 1e-6, 2**20
+NONE = Outcome()
+INDUCTOR = ("inductor-autocast", "inductor-f32")
+MEMORY_BOUND = ("bias_gelu_norm", "swiglu_norm", "vocab_cross_entropy")
+MARKS = {
+    "1": "far behind the fastest peer, so timed once",
+    "!": "failed the accuracy check; float32 only turns autocast off, so bf16 inputs stay bf16",
+    "f": "Inductor in float32, as it did not run under autocast",
+}
+
+
+def marks(outcome: Outcome) -> str:
+    return "1" * (outcome.samples == 1) + "!" * bool(outcome.fault)
+
+
+def time_cell(outcome: Outcome) -> str:
+    marked = "".join(f"({mark}) " for mark in marks(outcome))
+    if outcome.best is None:
+        return marked + ("raised" if outcome.raised else "WRONG" if outcome.fault else "-")
+    return marked + figure(outcome.best, MS)
+
+
+def _having(rows: Rows, field: str) -> list[str]:
+    """The contenders with this figure for some workload."""
+    found = {name for row in rows.values() for name, x in row.items() if getattr(x, field)}
+    return [name for name in CONTENDERS if name in found]
+
+
+def _titles(names: Iterable[str]) -> list[str]:
+    return [CONTENDERS[name].title for name in names]
+
+
+def _geometric_mean(values: Iterable[float | None]) -> float | None:
+    known = [x for x in values if x]
+    return statistics.geometric_mean(known) if known else None
+
+
+def legend(lines: Sequence[str]) -> dict[str, str]:
+    """The marks that occur in these lines, with their meanings."""
+    return {f"({x})": text for x, text in MARKS.items() if any(f"({x}) " in y for y in lines)}
+
+
+def _mean_cell(rows: Rows, peers: Sequence[str]) -> str:
+    mean, count = mean_speedup(rows, peers)
+    return ("" if count == len(rows) else f"(of {count}) ") + figure(mean)
+
+
+def times(rows: Rows) -> Table | None:
+    names = [name for name in _having(rows, "best") if not CONTENDERS[name].dynamic]
+    peers = rivals(names).get("fastest", [])
+    table = Table("Best time, in ms", [*_titles(names), "speed-up over the fastest"], {})
+    for workload, row in rows.items():
+        gain = figure(speedup(row, peers) if peers else None)
+        table.rows[workload] = [*(time_cell(row[name]) for name in names), gain]
+    if peers:
+        means = [_mean_cell(rows, [name]) for name in peers]
+        table.totals["ampc's speed-up, geometric mean"] = [*means, "", _mean_cell(rows, peers)]
+    return table if names else None
+
+
+def speedups(rows: Rows) -> Table | None:
+    against = rivals(_having(rows, "best"))
+    if not against:
+        return None
+    columns = [CONTENDERS[name].title if name in CONTENDERS else "the fastest" for name in against]
+    cells = {
+        name: [figure(speedup(row, x)) for x in against.values()] for name, row in rows.items()
+    }
+    totals = [_mean_cell(rows, peers) for peers in against.values()]
+    return Table("ampc's speed-up over", columns, dict(cells), {"geometric mean": totals})
+
+
+def rated_kernels(rows: Rows) -> dict[str, list[Kernel]]:
+    return {name: x for name, row in rows.items() if (x := row.get("ampc", NONE).kernels)}
+
+
+def floors(rows: Rows) -> Table | None:
+    rated = rated_kernels(rows)
+    if not rated:
+        return None
+    every = [x for kernels in rated.values() for x in kernels]
+    peak = ratio(sum(x["flops"] for x in every), sum(x["flop_seconds"] for x in every))
+    at_peak = f"matmuls at {peak / 1e9:.0f} GFLOP/s, or " if peak else ""
+    title = f"ampc's floor, in ms: for each kernel, its {at_peak}bytes as a plain copy"
+    table = Table(title, ("matmuls", "bytes", "floor", "kernels", "over the floor"), {})
+    for workload, kernels in rated.items():
+        least, taken = sum(map(floor, kernels)), sum(x["seconds"] for x in kernels)
+        parts = sum(x["flop_seconds"] for x in kernels), sum(x["copy_seconds"] for x in kernels)
+        cells = [figure(x, MS) for x in (*parts, least, taken)]
+        table.rows[workload] = [*cells, figure(ratio(taken, least))]
+    return table
+
+
+def bandwidth(rows: Rows) -> Table | None:
+    title = "Memory-bound kernels against a plain copy of as many bytes"
+    table = Table(title, ("MB", "copy, ms", "ampc, ms", "of copy's speed"), {})
+    for workload, kernels in rated_kernels(rows).items():
+        if workload in MEMORY_BOUND:
+            copy = sum(x["copy_seconds"] for x in kernels)
+            taken = sum(x["seconds"] for x in kernels)
+            moved = figure(sum(x["bytes"] for x in kernels), 1e6, 0)
+            table.rows[workload] = moved, figure(copy, MS), figure(taken, MS), f"{copy / taken:.0%}"
+    return table if table.rows else None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A figure of ampc's beside another contender's, and the first over the second."""
+
+    title: str
+    field: str
+    unit: float
+    sides: Mapping[
+        str, Sequence[str]
+    ]  # Under each heading, the first of these that has the figure.
+    digits: int = 2
+
+    def __call__(self, rows: Rows) -> Table | None:
+        table, ratios = Table(self.title, (*self.sides, "ratio"), {}), []
+        for workload, row in rows.items():
+            found = [self._find(row, names) for names in self.sides.values()]
+            if any(x is not None for _, x in found):
+                ratios.append(ratio(found[0][1], found[1][1]))
+                cells = [mark + figure(x, self.unit, self.digits) for mark, x in found]
+                table.rows[workload] = [*cells, figure(ratios[-1])]
+        if len(table.rows) > 1:
+            table.totals["geometric mean"] = "", "", figure(_geometric_mean(ratios))
+        return table if table.rows else None
+
+    def _find(self, row: Row, names: Sequence[str]) -> tuple[str, float | None]:
+        for name in names:
+            if name in row and (value := getattr(row[name], self.field)) is not None:
+                return "" if name == names[0] else "(f) ", value
+        return "", None
+
+
+def dynamic_sizes(rows: Rows) -> Table | None:
+    title = "ampc's best time with dynamic=True and with static sizes, in ms"
+    compare = Comparison(title, "best", MS, {"dynamic": ["ampc-dynamic"], "static": ["ampc"]})
+    return compare({name: x for name, x in rows.items() if x.get("ampc-dynamic", NONE) != NONE})
+
+
+peak_memory = Comparison(
+    "Peak memory of a step, beyond the weights and inputs, in MiB",
+    "peak_bytes",
+    MIB,
+    {"ampc": ["ampc"], "Inductor autocast": INDUCTOR},
+    digits=1,
+)
+saved_activations = Comparison(
+    "What the forward saves for the backward, copies of weights included, in MiB",
+    "saved_bytes",
+    MIB,
+    {"ampc": ["ampc"], "eager float32": ["eager-f32"]},
+    digits=1,
+)
+compile_times = Comparison(
+    "Cold compile after Dynamo's capture, in s",
+    "compile_time",
+    1,
+    {"Inductor autocast": INDUCTOR, "ampc": ["ampc"]},
+)
+
+
+def call_overhead(probes: Rows) -> Table | None:
+    title = "Best time on a graph of one op, with the entry to autocast, in µs"
+    sides = {"ampc": ["ampc"], "Inductor autocast": INDUCTOR}
+    compare = Comparison(title, "best", MICROSECOND, sides, digits=1)
+    return compare({name: row for name, row in probes.items() if name == "one_op"})
+
+
+def depth(probes: Rows) -> Table | None:
+    found = {name: row["ampc"].compile_time for name, row in probes.items() if "_layers" in name}
+    first = next(iter(found.values()), None)
+    cells = {name: (figure(x), figure(ratio(x, first))) for name, x in found.items()}
+    title = "ampc's cold compile of a small transformer"
+    return Table(title, ("s", "over the first"), dict(cells)) if found else None
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A table, and which figure of which contenders it needs."""
+
+    make: Callable[[Rows], Table | None]
+    field: str
+    contenders: Sequence[str]
+
+
+OF_WORKLOADS = (
+    Figure(dynamic_sizes, "best", ("ampc", "ampc-dynamic")),
+    Figure(floors, "kernels", ("ampc",)),
+    Figure(bandwidth, "kernels", ("ampc",)),
+    Figure(peak_memory, "peak_bytes", ("ampc", *INDUCTOR)),
+    Figure(saved_activations, "saved_bytes", ("ampc", "eager-f32")),
+    Figure(compile_times, "compile_time", ("ampc", *INDUCTOR)),
+)
+OF_PROBES = (
+    Figure(call_overhead, "best", ("ampc", *INDUCTOR)),
+    Figure(depth, "compile_time", ("ampc",)),
+)
