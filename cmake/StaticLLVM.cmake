@@ -72,3 +72,5 @@ target_link_libraries(static_llvm INTERFACE "$<LINK_GROUP:RESCAN,${mlir_archives
 target_link_options(static_llvm INTERFACE -static-libgcc LINKER:--gc-sections)
 # Recent assemblers mark a `push` from the GOT as relaxable, and GNU ld 2.40 then makes it a `call`.
 target_link_options(static_llvm INTERFACE LINKER:--no-relax)
+# The cache of compiled code tells builds apart by this hash, which covers LLVM too.
+target_link_options(static_llvm INTERFACE LINKER:--build-id=sha1)

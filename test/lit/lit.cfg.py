@@ -17,6 +17,7 @@ config.test_exec_root = lit_config.params.get("exec_root", str(here.parents[1] /
 passed = ["PATH", "LD_LIBRARY_PATH", "KMP_TOPOLOGY_METHOD"]
 passed += ["AMPC_CUBLASLT_LIBRARY", "AMPC_CUDNN_LIBRARY"]
 config.environment.update({name: os.environ[name] for name in passed if name in os.environ})
+config.environment["AMPC_CACHE_MB"] = "0"
 
 python = f'"{sys.executable}"'
 config.substitutions += [

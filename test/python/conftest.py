@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import os
 from collections import Counter
 
 import pytest
@@ -47,6 +48,7 @@ def on_every_target(request, monkeypatch):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
+    os.environ["AMPC_CACHE_MB"] = "0"  # The user's cache must neither serve the tests nor fill up.
     # pytest would attach a handler to Dynamo's trace log, and so switch that slow log on.
     config.pluginmanager.set_blocked("logging-plugin")
     if config.getoption("--real-gpu"):

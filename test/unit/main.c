@@ -28,6 +28,7 @@ static struct {
     {"expr", test_expr, false},
     {"api", test_api, false},
     {"artifact", test_artifact, false},
+    {"cache", test_cache, false},
     {"session", test_session, false},
     {"cuda_device", test_cuda_device, false},
     {"cuda_replay", test_cuda_replay, false},
@@ -84,6 +85,7 @@ int main(int argc, char **argv) {
       return 2;
     }
   }
+  setenv("AMPC_CACHE_MB", "0", true); // The user's cache must neither serve the tests nor fill up.
   int failures = 0;
   for (int i = 0; i < COUNT_OF(groups); i++)
     if (runs_all || groups[i].is_named)

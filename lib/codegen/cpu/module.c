@@ -1,16 +1,10 @@
 #include "codegen/cpu/module.h"
 
-#include <llvm-c/Analysis.h>
 #include <llvm-c/Target.h>
-#include <llvm-c/Transforms/PassBuilder.h>
 #include <pthread.h>
 #include <string.h>
 
 static const char triple[] = "x86_64-unknown-linux-gnu";
-
-// The code arrives vectorised and tiled, so it needs only cleaning up.
-static const char passes[] = "function(mem2reg,early-cse,simplifycfg,reassociate,loop-mssa(licm),"
-                             "instcombine<no-verify-fixpoint>,early-cse,simplifycfg)";
 
 static void initialize_llvm(void) {
   LLVMInitializeX86TargetInfo();
@@ -26,10 +20,6 @@ static void dispose_module(void *data) {
   LLVMContextDispose(m->llvm);
 }
 
-static void dispose_message(void *message) { LLVMDisposeMessage(message); }
-static void dispose_error(void *message) { LLVMDisposeErrorMessage(message); }
-static void dispose_buffer(void *buffer) { LLVMDisposeMemoryBuffer(buffer); }
-
 CpuLevel cpu_choose_level(Context *cx, CpuChoice choice) {
   static const CpuLevel levels[] = {
       [CPU_V3] = LEVEL_V3, [CPU_V4] = LEVEL_V4, [CPU_V4_BF16] = LEVEL_V4_BF16};
@@ -40,21 +30,24 @@ CpuLevel cpu_choose_level(Context *cx, CpuChoice choice) {
   return level;
 }
 
+LLVMTargetMachineRef cpu_target_machine(CpuLevel level) {
+  return LLVMCreateTargetMachine(LLVMGetTargetFromName("x86-64"), triple,
+                                 level >= LEVEL_V4 ? "x86-64-v4" : "x86-64-v3",
+                                 level == LEVEL_V4_BF16 ? "+avx512bf16" : "",
+                                 LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall);
+}
+
 CpuModule *cpu_module_create(Context *cx, CpuLevel level, bool narrows) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, initialize_llvm);
-  LLVMTargetRef target = LLVMGetTargetFromName("x86-64");
-  ENSURE(cx, target);
+  ENSURE(cx, LLVMGetTargetFromName("x86-64"));
 
   CpuModule *m = NEW(cx, CpuModule);
   m->cx = cx;
   m->level = level;
   m->narrows = narrows;
   m->width = m->level >= LEVEL_V4 ? 16 : 8;
-  m->machine =
-      LLVMCreateTargetMachine(target, triple, m->level >= LEVEL_V4 ? "x86-64-v4" : "x86-64-v3",
-                              m->level == LEVEL_V4_BF16 ? "+avx512bf16" : "",
-                              LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall);
+  m->machine = cpu_target_machine(level);
   m->llvm = LLVMContextCreate();
   m->builder = LLVMCreateBuilderInContext(m->llvm);
   context_defer(cx, dispose_module, m);
@@ -75,22 +68,27 @@ CpuModule *cpu_module_create(Context *cx, CpuLevel level, bool narrows) {
   return m;
 }
 
-static void add_attribute(CpuModule *m, LLVMValueRef function, const char *name) {
+static void add_attribute(LLVMValueRef function, const char *name) {
   unsigned kind = LLVMGetEnumAttributeKindForName(name, strlen(name));
+  LLVMContextRef llvm = LLVMGetTypeContext(LLVMTypeOf(function));
   LLVMAddAttributeAtIndex(function, (LLVMAttributeIndex)LLVMAttributeFunctionIndex,
-                          LLVMCreateEnumAttribute(m->llvm, kind, 0));
+                          LLVMCreateEnumAttribute(llvm, kind, 0));
+}
+
+void add_function_attributes(LLVMValueRef function) {
+  add_attribute(function, "nounwind");
+  // LLVM must not trade a library call for one that the loader does not provide.
+  add_attribute(function, "nobuiltin");
+  LLVMAddTargetDependentFunctionAttr(function, "prefer-vector-width", "512");
+  LLVMAddTargetDependentFunctionAttr(function, "min-legal-vector-width", "512");
+  LLVMAddTargetDependentFunctionAttr(function, "tune-cpu", "generic");
 }
 
 LLVMValueRef module_add_function(CpuModule *m, const char *name, LLVMTypeRef result,
                                  LLVMTypeRef *parameters, int count) {
   LLVMValueRef function = LLVMAddFunction(
       m->module, name, LLVMFunctionType(result, parameters, (unsigned)count, false));
-  add_attribute(m, function, "nounwind");
-  // LLVM must not trade a library call for one that the loader does not provide.
-  add_attribute(m, function, "nobuiltin");
-  LLVMAddTargetDependentFunctionAttr(function, "prefer-vector-width", "512");
-  LLVMAddTargetDependentFunctionAttr(function, "min-legal-vector-width", "512");
-  LLVMAddTargetDependentFunctionAttr(function, "tune-cpu", "generic");
+  add_function_attributes(function);
   return function;
 }
 
@@ -112,47 +110,4 @@ LLVMValueRef module_zeros(CpuModule *m) {
     LLVMSetAlignment(zeros, 64);
   }
   return zeros;
-}
-
-// LLVM would end the process on invalid IR, so it is verified first.
-static void optimize(CpuModule *m) {
-  char *message = NULL;
-  bool is_broken = LLVMVerifyModule(m->module, LLVMReturnStatusAction, &message);
-  context_defer(m->cx, dispose_message, message);
-  if (is_broken)
-    fail(m->cx, AMPC_INTERNAL, NOWHERE, "internal error: the generated code is invalid: %s",
-         message);
-
-  LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
-  LLVMErrorRef error = LLVMRunPasses(m->module, passes, m->machine, options);
-  LLVMDisposePassBuilderOptions(options);
-  if (error) {
-    message = LLVMGetErrorMessage(error);
-    context_defer(m->cx, dispose_error, message);
-    fail(m->cx, AMPC_INTERNAL, NOWHERE, "internal error: LLVM failed: %s", message);
-  }
-}
-
-Text cpu_module_finish(Backend *backend, CodeFormat format) {
-  CpuModule *module = (CpuModule *)backend;
-  Context *cx = module->cx;
-  optimize(module);
-  Text text = {0};
-  char *message = NULL;
-  if (format == CODE_SOURCE) {
-    message = LLVMPrintModuleToString(module->module);
-    context_defer(cx, dispose_message, message);
-    text_append_bytes(cx, &text, message, strlen(message));
-    return text;
-  }
-  LLVMMemoryBufferRef buffer = NULL;
-  if (LLVMTargetMachineEmitToMemoryBuffer(module->machine, module->module,
-                                          format == CODE_OBJECT ? LLVMObjectFile : LLVMAssemblyFile,
-                                          &message, &buffer)) {
-    context_defer(cx, dispose_message, message);
-    fail(cx, AMPC_INTERNAL, NOWHERE, "internal error: LLVM failed: %s", message);
-  }
-  context_defer(cx, dispose_buffer, buffer);
-  text_append_bytes(cx, &text, LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer));
-  return text;
 }

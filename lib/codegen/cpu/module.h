@@ -40,8 +40,14 @@ typedef struct {
 
 CpuModule *cpu_module_create(Context *cx, CpuLevel level, bool narrows);
 
+// For one thread at a time. A module must have been created, which sets LLVM up.
+LLVMTargetMachineRef cpu_target_machine(CpuLevel level);
+
 // Optimises the module and renders it.
 Text cpu_module_finish(Backend *backend, CodeFormat format);
+
+// Those that module_add_function gives.
+void add_function_attributes(LLVMValueRef function);
 
 LLVMValueRef module_add_function(CpuModule *m, const char *name, LLVMTypeRef result,
                                  LLVMTypeRef *parameters, int count);

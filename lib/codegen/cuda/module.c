@@ -1,3 +1,4 @@
+#include "codegen/cache.h"
 #include "codegen/cuda/contraction.h"
 #include "codegen/cuda/cuda.h"
 #include "codegen/cuda/nvrtc.h"
@@ -67,10 +68,18 @@ static void add_image(Context *cx, Text *object, ImageHeader header, Text image)
                     (sizeof header - header.bytes % sizeof header) % sizeof header);
 }
 
+static Text whole_source(const CudaModule *m) {
+  Text source = {0};
+  text_append(m->cx, &source, "%s%s", prelude, m->source.count ? m->source.items : "");
+  return source;
+}
+
 // A cubin for each architecture, and the PTX of the oldest, which every later GPU can run.
-static Text compile_images(const CudaModule *m, const char *source) {
+static Text compile_images(void *module) {
+  const CudaModule *m = module;
+  const char *source = whole_source(m).items;
   Text object = {0};
-  for (int i = 0; i < m->options->archs.count && m->functions.count; i++) {
+  for (int i = 0; i < m->options->archs.count; i++) {
     int arch = m->options->archs.items[i];
     CompiledCuda code = compile_cuda(m->cx, source, arch, true);
     ImageHeader header = {.arch = (uint16_t)arch, .cuda_version = (uint32_t)code.cuda_version};
@@ -82,14 +91,22 @@ static Text compile_images(const CudaModule *m, const char *source) {
   return object;
 }
 
+static Text find_images(CudaModule *m) {
+  if (!m->functions.count)
+    return (Text){0};
+  const char *settings = nvrtc_build_id(m->cx);
+  for (int i = 0; settings && i < m->options->archs.count; i++)
+    settings = format_string(m->cx, "%s sm_%d", settings, m->options->archs.items[i]);
+  return cached_code(m->cx, (CodeRequest){m->source, settings, compile_images, m});
+}
+
 static Text finish(Backend *backend, CodeFormat format) {
-  const CudaModule *m = (CudaModule *)backend;
-  Text source = {0};
-  text_append(m->cx, &source, "%s%s", prelude, m->source.count ? m->source.items : "");
+  CudaModule *m = (CudaModule *)backend;
+  if (format == CODE_OBJECT)
+    return find_images(m);
+  Text source = whole_source(m);
   if (format == CODE_SOURCE)
     return source;
-  if (format == CODE_OBJECT)
-    return compile_images(m, source.items);
   return compile_cuda(m->cx, source.items, m->options->archs.items[0], false).ptx;
 }
 

@@ -1,5 +1,6 @@
 #include "codegen/cuda/nvrtc.h"
 
+#include "codegen/cache.h"
 #include "runtime/cuda/discovery.h"
 
 #include <dlfcn.h>
@@ -56,6 +57,14 @@ static Nvrtc load_nvrtc(Context *cx) {
 #undef X
   ENSURE(cx, nvrtc.nvrtcVersion(&nvrtc.major, &nvrtc.minor) == NVRTC_SUCCESS);
   return nvrtc;
+}
+
+// Its version would not do, as that leaves out the patch level.
+const char *nvrtc_build_id(Context *cx) {
+  Nvrtc nvrtc = load_nvrtc(cx);
+  const void *address;
+  memcpy((void *)&address, (const void *)&nvrtc.nvrtcVersion, sizeof address);
+  return build_id(cx, address);
 }
 
 // ---- Compiling ----

@@ -13,4 +13,7 @@ typedef struct {
 // Making the cubin is about half of the work.
 CompiledCuda compile_cuda(Context *cx, const char *source, int arch, bool makes_cubin);
 
+// Tells one NVRTC from another. NULL if nothing does.
+const char *nvrtc_build_id(Context *cx);
+
 #endif
