@@ -28,10 +28,10 @@ static Value *channels_last(Builder *b, Value *x) {
 
 // (batch, channel, position...) to (batch, position..., [group], tap..., channel in the group).
 // With one group, its dimension is left out.
-static Value *build_windows(Builder *b, Value *x, Type weight, const Sweep *sweeps,
-                            int64_t groups) {
+static Value *build_windows(Builder *b, Value *x, Type weight, const Sweep *sweeps, int64_t groups,
+                            bool is_read_once) {
   int rank = x->type.rank;
-  bool pads_first = weight.sizes[1]->estimate < FEW_CHANNELS;
+  bool pads_first = !is_read_once && weight.sizes[1]->estimate < FEW_CHANNELS;
   x = channels_last(b, x);
   if (!pads_first)
     x = build_unary(b, OP_CONTIGUOUS, x);
@@ -58,7 +58,10 @@ static Value *convolve(Builder *b, Value *x, Value *weight, const Sweep *sweeps,
   int rank = weight->type.rank, grouped = group_count > 1;
   const Expr *groups = expr_int(cx, group_count), *outputs = weight->type.sizes[0];
   const Expr *depth = expr_product(cx, weight->type.sizes + 1, rank - 1);
-  Value *rows = build_windows(b, x, weight->type, sweeps, group_count);
+  const Expr *inputs = weight->type.sizes[1];
+  bool is_depthwise = grouped && outputs == groups && expr_is(inputs, 1);
+  Value *rows = build_windows(b, x, weight->type, sweeps, group_count,
+                              is_depthwise || expr_exact_div(cx, inputs, expr_int(cx, 2)));
   rows = build_regroup(b, rows, rank - 1 + grouped, rank - 1, SIZES(depth));
 
   Value *columns = build_reshape(b, channels_last(b, weight),
@@ -112,9 +115,11 @@ Value *decompose_convolution_weight_gradient(Builder *b, const Node *node) {
   int rank = weight.rank, grouped = node->attrs.groups > 1;
   Sweep sweeps[MAX_RANK] = {0};
   read_sweeps(cx, node, sweeps);
-  Value *windows = build_windows(b, node_operand(node, 1), weight, sweeps, node->attrs.groups);
   const Expr *groups = expr_int(cx, node->attrs.groups), *inputs = weight.sizes[1];
   const Expr *outputs = expr_div(cx, weight.sizes[0], groups);
+  bool is_depthwise = grouped && expr_is(inputs, 1) && expr_is(outputs, 1);
+  Value *windows =
+      build_windows(b, node_operand(node, 1), weight, sweeps, node->attrs.groups, is_depthwise);
   const Expr *taps = expr_product(cx, weight.sizes + 2, rank - 2),
              *depth = expr_mul(cx, taps, inputs);
   const Expr *positions = expr_product(cx, windows->type.sizes, rank - 1);

@@ -24,7 +24,8 @@ typedef struct {
   int64_t n;
 } WrittenCase;
 
-extern const WrittenCase reduced_cases[]; // Ends with one that has no text.
+// Each ends with one that has no text.
+extern const WrittenCase reduced_cases[], convolution_cases[];
 
 Case fill_written_case(Context *cx, const WrittenCase *written, uint64_t seed);
 

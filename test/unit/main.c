@@ -35,6 +35,7 @@ static struct {
     {"scaler", test_scaler, false},
     {"scaler_cuda", test_scaler_cuda, false},
     {"interpreter", test_interpreter, false},
+    {"convolutions", test_convolutions, false},
     {"sim_cublas", test_sim_cublas, false},
     {"sim_faults", test_sim_faults, false},
     {"sim_maths", test_sim_maths, false},

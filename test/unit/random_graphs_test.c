@@ -292,15 +292,24 @@ static void compiled_backwards_agree_with_the_interpreter(void **state) {
   sweep(generate_backward_case, check_cpu_code);
 }
 
-static void reduced_cases_stay_right(void **state) {
-  (void)state;
-  for (const WrittenCase *written = reduced_cases; written->text; written++)
-    for (uint64_t seed = 0; seed < 4; seed++)
-      assert_false(fails(&(Trial){.seed = seed,
+static void check_written(const WrittenCase *cases, Seeds each, void (*check)(Trial *t)) {
+  for (const WrittenCase *written = cases; written->text; written++)
+    for (uint64_t i = 0; i < each.count; i++)
+      assert_false(fails(&(Trial){.seed = each.first + i,
                                   .written = written,
                                   .cut = WHOLE,
-                                  .check = check_target,
+                                  .check = check,
                                   .tally = &(Tally){0}}));
+}
+
+static void reduced_cases_stay_right(void **state) {
+  (void)state;
+  check_written(reduced_cases, (Seeds){.first = 0, .count = 4}, check_target);
+}
+
+static void convolutions_agree_with_the_interpreter(void **state) {
+  (void)state;
+  check_written(convolution_cases, (Seeds){.first = 1, .count = 2}, check_cpu_code);
 }
 
 int test_random_passes(Seeds chosen) {
@@ -320,6 +329,11 @@ static int test_target(const char *group, Seeds chosen, void (*check)(Trial *t))
 }
 
 int test_random_code(Seeds chosen) { return test_target("random_code", chosen, check_cpu_code); }
+
+int test_convolutions(void) {
+  const struct CMUnitTest tests[] = {cmocka_unit_test(convolutions_agree_with_the_interpreter)};
+  return cmocka_run_group_tests_name("convolutions", tests, NULL, NULL);
+}
 
 // NVRTC takes several times as long as LLVM, so the GPU gets a share of the seeds.
 int test_random_cuda(Seeds chosen) {

@@ -19,6 +19,7 @@ int test_api(void);
 int test_artifact(void);
 int test_cache(void);
 int test_session(void);
+int test_convolutions(void);
 int test_cuda_device(void);
 int test_cuda_replay(void);
 int test_scaler(void);

@@ -55,9 +55,6 @@ static void emit_epilogue(Emitter *e, Contraction *c, Span rows, Span panels) {
     PUSH(e->cx, needs, effect.value);
   Ref corner = plus(e, times(e, rows.first, count(e, c->tile.sums_stride)),
                     times(e, panels.first, count(e, PANEL)));
-  Ref lanes = count(e, c->epilogue_lanes), panel = count(e, PANEL);
-  Span blocks = {over(e, times(e, panels.first, panel), lanes),
-                 over(e, times(e, panels.end, panel), lanes)};
   c->origin = offset_by(e, c->sums, e->m->f32, minus(e, count(e, 0), corner));
   // The next group of panels will want what lies beside this one's, in every row.
   e->prefetch_distance = c->panels->estimate > c->tile.panels ? c->tile.sums_stride : 0;
@@ -65,7 +62,7 @@ static void emit_epilogue(Emitter *e, Contraction *c, Span rows, Span panels) {
                        .positions = rows,
                        .vector = c->column_axis,
                        .lanes = c->epilogue_lanes,
-                       .blocks = blocks,
+                       .blocks = column_blocks(e, c, panels),
                        .needs = needs,
                        .body = epilogue_point,
                        .data = c});
@@ -84,8 +81,9 @@ static void multiply_group(Emitter *e, Contraction *c, Span block, Span panels, 
   Ref has_next =
       c->packs_in_place ? LLVMConstNull(e->m->i1) : is_less(e, ahead, plus(e, group, group));
   Ref arguments[] = {
-      offset_by(e, c->left, memory_type(e->m, c->tile.left),
-                times(e, in_block, emit_index(e, c->tile.left_stride))),
+      c->row_start ? offset_by(e, c->row_table, e->m->pointer, in_block)
+                   : offset_by(e, c->left, memory_type(e->m, c->tile.left),
+                               times(e, in_block, emit_index(e, c->tile.left_stride))),
       right,
       offset_by(e, c->sums, e->m->f32,
                 times(e, minus(e, row.index, rows.first), count(e, c->tile.sums_stride))),
@@ -105,10 +103,20 @@ static const Expr *batches_sharing_left(const Kernel *k, const Contraction *c) {
   return kernel_volume(k, c->batch_axes & ~axes_below(last_axis(own) + 1));
 }
 
-static void pack_left_unless_held(Emitter *e, Contraction *c, Ref batch, Span block) {
+static void prepare_left(Emitter *e, Contraction *c, Span block) {
+  if (!c->row_start) {
+    pack_left(e, c, block);
+    return;
+  }
+  list_rows(e, c, block);
+  if (c->patch.kernel && !c->tile.is_lanewise)
+    pack_patch(e, c, block, (Span){0});
+}
+
+static void prepare_left_unless_held(Emitter *e, Contraction *c, Ref batch, Span block) {
   const Expr *sharing = batches_sharing_left(e->k, c);
   if (expr_is(sharing, 1)) {
-    pack_left(e, c, block);
+    prepare_left(e, c, block);
     return;
   }
   Ref wanted[] = {over(e, batch, emit_index(e, sharing)), block.first, block.end}, is_held = NULL;
@@ -118,12 +126,12 @@ static void pack_left_unless_held(Emitter *e, Contraction *c, Ref batch, Span bl
     store_plain(e, wanted[i], c->held[i]);
   }
   Branch is_new = begin_if(e, LLVMBuildNot(e->b, is_held, ""));
-  pack_left(e, c, block);
+  prepare_left(e, c, block);
   end_if(e, is_new);
 }
 
 static void multiply_block(Emitter *e, Contraction *c, Ref batch, Span block, Span groups) {
-  pack_left_unless_held(e, c, batch, block);
+  prepare_left_unless_held(e, c, batch, block);
   Ref group = count(e, c->tile.panels), all_panels = emit_index(e, c->panels);
   Loop loop = begin_loop(e, times(e, groups.first, group), times(e, groups.end, group), group);
   Span panels = {loop.index, least(e, plus(e, loop.index, group), all_panels)};
@@ -135,6 +143,8 @@ static void multiply_block(Emitter *e, Contraction *c, Ref batch, Span block, Sp
   } else {
     right = panel_address(e, c, right, plus(e, times(e, batch, all_panels), panels.first));
   }
+  if (c->tile.is_lanewise)
+    pack_patch(e, c, block, panels);
   multiply_group(e, c, block, panels, right);
   end_loop(e, loop);
 }
@@ -162,9 +172,14 @@ static void share_grid(Emitter *e, const Contraction *c, Ref units, Span *own_un
 static CpuFunction *emit_multiplication(CpuModule *m, const Kernel *k, Contraction *c) {
   Emitter emitter = begin_kernel(m, k, c->packed_buffer, "contraction"), *e = &emitter;
   Context *cx = e->cx;
-  c->left =
-      emit_scratch(e, expr_mul(cx, c->block_rows,
-                               expr_scale(cx, c->tile.left_stride, dtype_bytes(c->tile.left))));
+  const Expr *left_elements =
+      c->row_start ? expr_int(cx, 0) : expr_mul(cx, c->block_rows, c->tile.left_stride);
+  if (c->patch.kernel)
+    left_elements = patch_elements(k, c, c->block_rows);
+  c->left = emit_scratch(e, expr_scale(cx, left_elements, dtype_bytes(c->tile.left)));
+  if (c->row_start)
+    c->row_table = emit_scratch(
+        e, expr_scale(cx, expr_offset(cx, c->block_rows, MAX_LISTED_ROWS), sizeof(void *)));
   c->sums =
       emit_scratch(e, expr_int(cx, (int64_t)sizeof(float) * c->strip_rows * c->tile.sums_stride));
   c->right = c->packs_in_place ? emit_scratch(e, right_bytes(cx, c, expr_int(cx, c->tile.panels)))

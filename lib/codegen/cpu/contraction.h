@@ -6,11 +6,32 @@
 //
 // Packing and the epilogue evaluate arbitrary scalars, so they take in casts, views, padding and a
 // convolution's windows at no extra pass over memory.
+//
+// In a depthwise convolution the left operand varies along the columns too. It is then "lanewise",
+// and is packed again for each group of panels.
 #ifndef AMPC_CODEGEN_CPU_CONTRACTION_H
 #define AMPC_CODEGEN_CPU_CONTRACTION_H
 
 #include "codegen/cpu/nest.h"
 #include "codegen/cpu/tile.h"
+
+// A row axis and a depth axis that the left operand sees only as `stride * row + spacing * tap`.
+// One of the two factors is 1.
+typedef struct {
+  int row, tap;
+  int64_t stride, spacing;
+} Window;
+
+typedef LIST(Window) Windows; // The outermost first.
+
+// The elements that the windows cover, each once. It is packed in lines of `pitch` elements.
+typedef struct {
+  const Kernel *kernel; // Its axes have the numbers of the contraction's.
+  const Scalar *value;
+  AxisSet line_axes, whole_axes;
+  int vector;
+  const Expr *pitch, *place;
+} Patch;
 
 typedef struct {
   const Scalar *dot;
@@ -24,9 +45,12 @@ typedef struct {
   bool packs_constants;
   bool packs_in_place; // The right operand is packed a group at a time, just before its use.
   int packed_buffer;
+  Windows windows;
+  const Expr *row_start; // If rows are listed in a table: where each starts in the patch.
+  Patch patch;           // With no kernel, listed rows are read where they lie.
 
   // Set while emitting.
-  Ref left, right, sums;
+  Ref left, right, sums, row_table;
   const Expr *panel_row; // The depth position, in the axes that the right operand is read along.
   Ref held[3];           // Variables: which left operand `left` holds, and from which row to which.
   Ref origin; // Where the row or column at position 0 would be, in what is being read or written.
@@ -40,7 +64,27 @@ Contraction plan_contraction(const CpuModule *m, const Kernel *k, int buffer_cou
 // Of that many panels of the right operand.
 const Expr *right_bytes(Context *cx, const Contraction *c, const Expr *panels);
 
+bool reads_only_constants(const Kernel *k, const Scalar *operand, const bool *is_constant);
+
+// ---- contraction_windows.c ----
+
+Windows find_windows(const Kernel *k);
+
+// Sets `row_start`, the patch and the tile's loops, or returns false if rows are better packed.
+bool plan_row_table(const Kernel *k, Contraction *c);
+
+// A patch also holds what lies under this many rows after its own.
+const Expr *halo_rows(const Kernel *k, const Contraction *c);
+const Expr *patch_elements(const Kernel *k, const Contraction *c, const Expr *rows);
+
+// These fill `c->row_table` and `c->left`. Only a lanewise patch needs `panels`.
+void list_rows(Emitter *e, const Contraction *c, Span rows);
+void pack_patch(Emitter *e, Contraction *c, Span rows, Span panels);
+
 // ---- contraction_pack.c ----
+
+// The vectors of the epilogue that cover these panels.
+Span column_blocks(Emitter *e, const Contraction *c, Span panels);
 
 // Packs rows of the left operand into `c->left`.
 void pack_left(Emitter *e, Contraction *c, Span rows);

@@ -163,6 +163,12 @@ static void read_right(Emitter *e, Contraction *c, Span blocks) {
 
 // ---- Panels ----
 
+Span column_blocks(Emitter *e, const Contraction *c, Span panels) {
+  Ref lanes = count(e, c->epilogue_lanes), panel = count(e, PANEL);
+  return (Span){over(e, times(e, panels.first, panel), lanes),
+                over(e, times(e, panels.end, panel), lanes)};
+}
+
 void pack_panel(Emitter *e, Contraction *c, Ref number, Ref panel) {
   Context *cx = e->cx;
   LLVMTypeRef element = memory_type(e->m, c->tile.right);

@@ -6,13 +6,28 @@
 enum {
   STRIP_ROWS = 48,
   MAX_BLOCK_ROWS = 8 * STRIP_ROWS,
+  HALOS_IN_BLOCK = 6,
+  SHALLOW_DEPTH = 256,
   SMALL_RIGHT_BYTES = 128 << 10, // A right operand this small stays in cache between blocks.
 };
 
 static double round_up(double value, double step) { return ceil(value / step) * step; }
 
+// Each product loads its own left vector, so rows share only the right one and hide latency.
+static void choose_lanewise_shape(const CpuModule *m, Contraction *c) {
+  bool is_wide = m->level >= LEVEL_V4;
+  c->tile.panels = is_wide && c->panels->estimate > 1 ? 2 : 1;
+  c->tile.rows = is_wide ? 8 : 6;
+  double rows = c->rows->estimate;
+  // A weight's gradient has a row for each tap.
+  for (int tried = is_wide ? 9 : 5; c->rows->is_static && rows <= STRIP_ROWS + 1 && tried > 4;
+       tried--)
+    if (round_up(rows, tried) < round_up(rows, c->tile.rows))
+      c->tile.rows = tried;
+}
+
 // The shape that fills the registers and wastes the least at the edges.
-static void choose_tile(const CpuModule *m, Contraction *c) {
+static void choose_shape(const CpuModule *m, Contraction *c) {
   static const struct {
     int rows, panels;
     double speed;
@@ -24,15 +39,21 @@ static void choose_tile(const CpuModule *m, Contraction *c) {
     // A stride that is not a constant takes a register for each row.
     if (wide[i].rows > 8 && !c->depth->is_static)
       continue;
+    int tile_rows = c->row_start && wide[i].rows > MAX_LISTED_ROWS ? MAX_LISTED_ROWS : wide[i].rows;
     double spare_panels = round_up(panels, wide[i].panels) - panels;
-    double cost = (c->rows->is_static ? round_up(rows, wide[i].rows / 2.0) : rows) *
+    double cost = (c->rows->is_static ? round_up(rows, tile_rows / 2.0) : rows) *
                   (panels + spare_panels / 4) / wide[i].speed;
     if (cost < best) {
       best = cost;
-      c->tile.rows = wide[i].rows;
+      c->tile.rows = tile_rows;
       c->tile.panels = wide[i].panels;
     }
   }
+}
+
+static void choose_tile(const CpuModule *m, Contraction *c) {
+  (c->tile.is_lanewise ? choose_lanewise_shape : choose_shape)(m, c);
+  double rows = c->rows->estimate;
   if (c->rows->is_static && rows >= 1 && rows < c->tile.rows)
     c->tile.rows = (int)rows;
   c->tile.sums_stride = c->tile.panels * PANEL;
@@ -43,23 +64,41 @@ const Expr *right_bytes(Context *cx, const Contraction *c, const Expr *panels) {
   return expr_mul(cx, panels, expr_scale(cx, c->panel_elements, dtype_bytes(c->tile.right)));
 }
 
-static const Expr *choose_block_rows(const CpuModule *m, const Contraction *c) {
+static int64_t left_budget(const CpuModule *m) {
+  return m->level >= LEVEL_V4 ? 400 << 10 : 200 << 10;
+}
+
+// Enough rows that little of a patch is halo, if that many stay in cache.
+static const Expr *choose_patch_rows(const CpuModule *m, const Kernel *k, const Contraction *c) {
+  Context *cx = m->cx;
+  const Expr *halo = halo_rows(k, c), *elements = c->patch.pitch;
+  FOR_EACH (window, c->windows)
+    elements = expr_scale(cx, elements, window.stride);
+  const Expr *fitting = expr_div(cx, expr_int(cx, left_budget(m) / dtype_bytes(c->tile.left)),
+                                 expr_max(cx, elements, expr_int(cx, 1)));
+  const Expr *wanted =
+      expr_max(cx, expr_scale(cx, halo, HALOS_IN_BLOCK), expr_int(cx, MAX_BLOCK_ROWS));
+  return expr_max(cx, expr_min(cx, wanted, fitting), expr_offset(cx, halo, 1));
+}
+
+static const Expr *choose_block_rows(const CpuModule *m, const Kernel *k, const Contraction *c) {
   Context *cx = m->cx;
   if (c->packs_in_place)
     return expr_scale(cx, expr_ceil_div(cx, c->rows, c->tile.rows), c->tile.rows);
   int strip = c->strip_rows;
+  if (c->patch.kernel)
+    return expr_scale(cx, expr_ceil_div(cx, choose_patch_rows(m, k, c), strip), strip);
   const Expr *strips = expr_int(cx, 1);
   if (!c->panels->is_static || right_bytes(cx, c, c->panels)->estimate > SMALL_RIGHT_BYTES) {
-    int64_t budget = m->level >= LEVEL_V4 ? 400 << 10 : 200 << 10;
     const Expr *bytes =
         expr_scale(cx, c->tile.left_stride, (int64_t)strip * dtype_bytes(c->tile.left));
-    const Expr *fitting = expr_div(cx, expr_int(cx, budget), bytes);
+    const Expr *fitting = expr_div(cx, expr_int(cx, left_budget(m)), bytes);
     strips = expr_max(cx, strips, expr_min(cx, fitting, expr_int(cx, MAX_BLOCK_ROWS / strip)));
   }
   return expr_scale(cx, strips, strip);
 }
 
-static bool reads_only_constants(const Kernel *k, const Scalar *operand, const bool *is_constant) {
+bool reads_only_constants(const Kernel *k, const Scalar *operand, const bool *is_constant) {
   const bool *is_needed = kernel_reach(k, only_scalar(k->cx, operand));
   FOR_EACH (s, k->scalars)
     if (is_needed[s->id] &&
@@ -69,8 +108,9 @@ static bool reads_only_constants(const Kernel *k, const Scalar *operand, const b
 }
 
 // A long chain of arithmetic runs at the pace of its latency, unless several vectors go together.
+// After a shallow product, even the epilogue's loop counts.
 static int choose_epilogue_lanes(const Kernel *k, const Contraction *c) {
-  bool is_costly = false;
+  bool is_costly = c->tile.is_lanewise || c->depth->estimate <= SHALLOW_DEPTH;
   FOR_EACH (s, k->scalars) {
     is_costly |= s->kind == SCALAR_APPLY && op_table[s->op].traits & COSTLY;
     if (s->index && !expr_stride(k->cx, s->index, c->column_axis))
@@ -101,6 +141,9 @@ Contraction plan_contraction(const CpuModule *m, const Kernel *k, int buffer_cou
   bool narrows = k->precision == PRECISION_MEDIUM && m->narrows;
   DType left = narrows ? DTYPE_BF16 : c.dot->operands[0]->dtype;
   c.tile.right = narrows ? DTYPE_BF16 : c.dot->operands[1]->dtype;
+  c.tile.is_lanewise = c.dot->operands[0]->axes & axis_bit(c.column_axis);
+  if (c.tile.is_lanewise)
+    c.tile.right = DTYPE_F32;
   bool multiplies_bf16 = m->level == LEVEL_V4_BF16 && left == DTYPE_BF16 && left == c.tile.right;
   c.tile.left = multiplies_bf16 ? DTYPE_BF16 : DTYPE_F32;
   c.tile.depth =
@@ -110,11 +153,16 @@ Contraction plan_contraction(const CpuModule *m, const Kernel *k, int buffer_cou
   int64_t line = CACHE_LINE / dtype_bytes(c.tile.left);
   const Expr *line_pairs = expr_div(cx, expr_offset(cx, c.depth, line - 1), expr_int(cx, 2 * line));
   c.tile.left_stride = expr_offset(cx, expr_scale(cx, line_pairs, 2 * line), line);
+  // A lanewise patch is as wide as the tile, and a tile of listed rows has a limit on them.
   choose_tile(m, &c);
+  c.windows = find_windows(k);
+  if (plan_row_table(k, &c))
+    choose_tile(m, &c);
+  ENSURE(cx, c.patch.kernel || !c.tile.is_lanewise);
   c.epilogue_lanes = choose_epilogue_lanes(k, &c);
   c.packs_constants = reads_only_constants(k, c.dot->operands[1], is_constant);
   // With a single block of rows each panel is used once, so it need never leave the cache.
   c.packs_in_place = !c.packs_constants && expr_at_most(cx, c.rows, expr_int(cx, MAX_BLOCK_ROWS));
-  c.block_rows = choose_block_rows(m, &c);
+  c.block_rows = choose_block_rows(m, k, &c);
   return c;
 }

@@ -4,6 +4,7 @@
 static const CpuKernel *find_code(CpuModule *module, const Kernel *k, int buffer_count,
                                   const bool *is_constant) {
   Context *cx = module->cx;
+  k = prefer_contraction(k, is_constant);
   bool is_contraction = k->kind == KERNEL_CONTRACTION;
   Text key = {0};
   text_append(cx, &key, "%d %s", buffer_count, kernel_text(k));

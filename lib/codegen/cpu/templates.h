@@ -11,6 +11,9 @@ CpuKernel emit_rows(CpuModule *m, const Kernel *k, int buffer_count);
 CpuKernel emit_contraction(CpuModule *m, const Kernel *k, int buffer_count,
                            const bool *is_constant);
 
+// The kernel as a contraction, if it is a reduction that tiles do faster; otherwise itself.
+const Kernel *prefer_contraction(const Kernel *k, const bool *is_constant);
+
 // A guess at the instructions that one scalar takes.
 int scalar_cost(const Scalar *s);
 

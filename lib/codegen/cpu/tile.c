@@ -1,12 +1,13 @@
 #include "codegen/cpu/tile.h"
 
-enum { MAX_ROWS = 16, MAX_VECTORS = 4 };
+enum { MAX_ROWS = 16, MAX_VECTORS = 4, MAX_UNROLLED_STEPS = 3 };
 
 typedef struct {
   Tile tile;
   int vectors; // In a row of the tile.
-  Ref left, right;
-  Ref sums[MAX_ROWS][MAX_VECTORS];
+  Ref rows[MAX_ROWS];
+  Ref along_row, right; // Where this step is.
+  Ref variables[MAX_ROWS][MAX_VECTORS], sums[MAX_ROWS][MAX_VECTORS];
 } Step;
 
 static Ref load_right(Emitter *e, const Step *step, int vector) {
@@ -20,9 +21,12 @@ static Ref load_right(Emitter *e, const Step *step, int vector) {
                     offset_by(e, step->right, element, emit_index(e, offset)));
 }
 
-static Ref load_left(Emitter *e, const Step *step, int row, int k, LLVMTypeRef type) {
-  const Expr *offset = expr_offset(e->cx, expr_scale(e->cx, step->tile.left_stride, row), k);
-  Ref address = offset_by(e, step->left, memory_type(e->m, step->tile.left), emit_index(e, offset));
+static Ref load_left(Emitter *e, const Step *step, int row, int offset, LLVMTypeRef type) {
+  LLVMTypeRef element = memory_type(e->m, step->tile.left);
+  bool is_listed = step->tile.loop_count;
+  Ref address = offset_by(e, step->rows[is_listed ? row : 0], element, step->along_row);
+  const Expr *rest = expr_scale(e->cx, step->tile.left_stride, is_listed ? 0 : row);
+  address = offset_by(e, address, element, emit_index(e, expr_offset(e->cx, rest, offset)));
   return splat(e, load_plain(e, type, address), e->m->width);
 }
 
@@ -56,52 +60,91 @@ static void multiply_widened(Emitter *e, Step *step, int k) {
   Ref right[MAX_VECTORS] = {0};
   for (int v = 0; v < step->vectors; v++)
     right[v] = widen_right(e, step, v, k);
+  int width = e->m->width;
   for (int row = 0; row < step->tile.rows; row++) {
-    Ref left = load_left(e, step, row, k, e->m->f32);
-    for (int v = 0; v < step->vectors; v++)
+    Ref shared = step->tile.is_lanewise ? NULL : load_left(e, step, row, k, e->m->f32);
+    for (int v = 0; v < step->vectors; v++) {
+      Ref left = shared ? shared : load_left(e, step, row, v * width, with_lanes(e->m->f32, width));
       step->sums[row][v] = emit_builtin(e, "llvm.fma", left, right[v], step->sums[row][v]);
+    }
   }
+}
+
+// One row of the right operand, or one pair of rows.
+static void emit_step(Emitter *e, Step *step, Ref position) {
+  Tile tile = step->tile;
+  LLVMTypeRef right_type = memory_type(e->m, tile.right);
+  Ref in_panel = times(e, position, count(e, PANEL));
+  step->right = offset_by(e, LLVMGetParam(e->function, 1), right_type, in_panel);
+  // Where a panel is all that a tile reads, there is seldom another, and no load to spare.
+  if (!tile.is_lanewise && (tile.rows <= 8 || tile.panels > 1))
+    emit_prefetch(e, offset_by(e, LLVMGetParam(e->function, 3), right_type, in_panel));
+  for (int row = 0; row < tile.rows; row++)
+    for (int v = 0; v < step->vectors; v++)
+      step->sums[row][v] = load_variable(e, step->variables[row][v]);
+  if (tile.left == DTYPE_BF16)
+    multiply_pairs(e, step);
+  for (int k = 0; tile.left != DTYPE_BF16 && k <= (tile.right == DTYPE_BF16); k++)
+    multiply_widened(e, step, k);
+  for (int row = 0; row < tile.rows; row++)
+    for (int v = 0; v < step->vectors; v++)
+      store_plain(e, step->sums[row][v], step->variables[row][v]);
+}
+
+// `position` counts the points of the loops outside these, and `along_row` is where they lead.
+static void emit_loops(Emitter *e, Step *step, const DepthLoop *loops, int loop_count, Ref position,
+                       Ref along_row) {
+  if (!loop_count) {
+    step->along_row = along_row;
+    emit_step(e, step, position);
+    return;
+  }
+  Ref extent = emit_index(e, loops->extent), stride = emit_index(e, loops->stride);
+  int per_step = loop_count == 1 && step->tile.right == DTYPE_BF16 ? 2 : 1;
+  position = times(e, position, extent);
+  if (loop_count == 1 && expr_is_constant(loops->extent) &&
+      expr_constant_term(loops->extent) <= (int64_t)MAX_UNROLLED_STEPS * per_step) {
+    for (int at = 0; at < expr_constant_term(loops->extent); at += per_step)
+      emit_loops(e, step, NULL, 0, plus(e, position, count(e, at)),
+                 plus(e, along_row, times(e, count(e, at), stride)));
+    return;
+  }
+  Loop loop = begin_loop(e, count(e, 0), extent, count(e, per_step));
+  emit_loops(e, step, loops + 1, loop_count - 1, plus(e, position, loop.index),
+             plus(e, along_row, times(e, loop.index, stride)));
+  end_loop(e, loop);
 }
 
 static void emit_tile(Emitter *e, Tile tile) {
   CpuModule *m = e->m;
-  Step step = {.tile = tile, .vectors = tile.panels * PANEL / m->width};
+  Ref left = LLVMGetParam(e->function, 0), zero = count(e, 0);
+  Step step = {.tile = tile, .vectors = tile.panels * PANEL / m->width, .rows = {left}};
   ENSURE(e->cx, tile.rows <= MAX_ROWS && step.vectors <= MAX_VECTORS);
-  int sum_count = tile.rows * step.vectors;
-  LLVMTypeRef vector = with_lanes(m->f32, m->width), right_type = memory_type(m, tile.right);
-  Ref variables[MAX_ROWS * MAX_VECTORS] = {0};
-  for (int i = 0; i < sum_count; i++) {
-    variables[i] = emit_variable(e, vector);
-    store_plain(e, LLVMConstNull(vector), variables[i]);
+  for (int row = 0; row < tile.rows; row++) {
+    if (tile.loop_count)
+      step.rows[row] = load_plain(e, m->pointer, offset_by(e, left, m->pointer, count(e, row)));
+    for (int v = 0; v < step.vectors; v++)
+      step.variables[row][v] = variable_holding(e, LLVMConstNull(with_lanes(m->f32, m->width)));
   }
-
-  int per_step = tile.right == DTYPE_BF16 ? 2 : 1;
-  Loop loop = begin_loop(e, count(e, 0), emit_index(e, tile.depth), count(e, per_step));
-  Ref in_panel = times(e, loop.index, count(e, PANEL));
-  step.left = offset_by(e, LLVMGetParam(e->function, 0), memory_type(m, tile.left), loop.index);
-  step.right = offset_by(e, LLVMGetParam(e->function, 1), right_type, in_panel);
-  emit_prefetch(e, offset_by(e, LLVMGetParam(e->function, 3), right_type, in_panel));
-  for (int i = 0; i < sum_count; i++)
-    step.sums[i / step.vectors][i % step.vectors] = load_plain(e, vector, variables[i]);
-  if (tile.left == DTYPE_BF16)
-    multiply_pairs(e, &step);
-  for (int k = 0; tile.left != DTYPE_BF16 && k < per_step; k++)
-    multiply_widened(e, &step, k);
-  for (int i = 0; i < sum_count; i++)
-    store_plain(e, step.sums[i / step.vectors][i % step.vectors], variables[i]);
-  end_loop(e, loop);
-
-  for (int i = 0; i < sum_count; i++) {
-    int offset = i / step.vectors * tile.sums_stride + i % step.vectors * m->width;
-    store_plain(e, load_plain(e, vector, variables[i]),
-                offset_by(e, LLVMGetParam(e->function, 2), m->f32, count(e, offset)));
-  }
+  if (tile.loop_count)
+    emit_loops(e, &step, tile.loops, tile.loop_count, zero, zero);
+  else
+    emit_loops(e, &step, &(DepthLoop){tile.depth, expr_int(e->cx, 1)}, 1, zero, zero);
+  for (int row = 0; row < tile.rows; row++)
+    for (int v = 0; v < step.vectors; v++)
+      store_plain(e, load_variable(e, step.variables[row][v]),
+                  offset_by(e, LLVMGetParam(e->function, 2), m->f32,
+                            count(e, row * tile.sums_stride + v * m->width)));
 }
 
 Ref tile_function(CpuModule *m, Tile tile) {
-  const char *name = format_string(
-      m->cx, "tile_%dx%d_%s_%s.%d.%d.%d", tile.rows, tile.panels * PANEL, dtype_name(tile.left),
-      dtype_name(tile.right), tile.depth->id, tile.left_stride->id, tile.sums_stride);
+  const char *name = format_string(m->cx, "tile_%dx%d_%s_%s%s.%d.%d.%d", tile.rows,
+                                   tile.panels * PANEL, dtype_name(tile.left),
+                                   dtype_name(tile.right), tile.is_lanewise ? "_lanewise" : "",
+                                   tile.depth->id, tile.left_stride->id, tile.sums_stride);
+  for (int i = 0; i < tile.loop_count; i++)
+    name =
+        format_string(m->cx, "%s.%dx%d", name, tile.loops[i].extent->id, tile.loops[i].stride->id);
   Ref function = LLVMGetNamedFunction(m->module, name);
   if (function)
     return function;

@@ -8,7 +8,12 @@
 
 #include "codegen/cpu/emitter.h"
 
-enum { PANEL = 16 };
+enum { PANEL = 16, MAX_DEPTH_LOOPS = 5 };
+enum { MAX_LISTED_ROWS = 12 }; // Each takes a register for its address.
+
+typedef struct {
+  const Expr *extent, *stride;
+} DepthLoop;
 
 typedef struct {
   DType left, right; // As packed. The left is f32 unless the CPU multiplies bf16.
@@ -16,6 +21,10 @@ typedef struct {
   const Expr *left_stride;
   int sums_stride;
   int rows, panels;
+  // With any loops, `left` is a table of the rows' addresses, and the loops walk each row.
+  int loop_count;
+  DepthLoop loops[MAX_DEPTH_LOOPS];
+  bool is_lanewise; // Each element of a row is a vector, with a lane for each column.
 } Tile;
 
 // void (left, right, sums, next, symbols): writes f32 sums, and prefetches the panel at `next`.

@@ -1,0 +1,324 @@
+// A left operand that tiles read through a table of where each row starts.
+//
+// A convolution's windows overlap, so packing them as rows would copy each element once for each
+// tap. The patch of the input that lies under a block of rows is packed instead, once, with its
+// padding. An operand that already lies in memory as a tile wants it is not packed at all.
+#include "codegen/cpu/contraction.h"
+
+// With more panels than this, a packed copy is read often enough to repay its better layout.
+enum { FEW_PANELS = 8, ALIASING_BYTES = 1024 };
+
+// ---- Finding windows ----
+
+// Whether `far` moves each index of the left operand the same number of times as far as `near`.
+// Returns that number, or 0.
+static int64_t step_ratio(const Kernel *k, const bool *is_needed, int far, int near) {
+  int64_t ratio = 0;
+  FOR_EACH (s, k->scalars) {
+    if (!is_needed[s->id] || !s->index || !(s->index->axes & (axis_bit(far) | axis_bit(near))))
+      continue;
+    const Expr *long_step = expr_stride(k->cx, s->index, far);
+    const Expr *step = expr_stride(k->cx, s->index, near);
+    const Expr *times =
+        long_step && step && !expr_is(step, 0) ? expr_exact_div(k->cx, long_step, step) : NULL;
+    if (!times || !expr_is_constant(times) || expr_constant_term(times) < 1 ||
+        (ratio && ratio != expr_constant_term(times)))
+      return 0;
+    ratio = expr_constant_term(times);
+  }
+  return ratio;
+}
+
+static bool find_window(const Kernel *k, const bool *is_needed, int row, int tap, Window *window) {
+  int64_t stride = step_ratio(k, is_needed, row, tap), spacing = step_ratio(k, is_needed, tap, row);
+  if (stride && k->axes.items[tap].extent->estimate > (double)stride)
+    *window = (Window){row, tap, stride, 1};
+  else if (spacing && k->axes.items[row].extent->estimate > (double)spacing)
+    *window = (Window){row, tap, 1, spacing};
+  else
+    return false;
+  return true;
+}
+
+Windows find_windows(const Kernel *k) {
+  Windows windows = {0};
+  const bool *is_needed = kernel_reach(k, only_scalar(k->cx, kernel_dot(k)->operands[0]));
+  FOR_EACH (s, k->scalars)
+    if (is_needed[s->id] && s->kind == SCALAR_CHECK)
+      return windows;
+  AxisSet taps = kernel_axes(k, ROLE_INNER);
+  FOR_EACH_AXIS (row, kernel_axes(k, ROLE_ROW))
+    FOR_EACH_AXIS (tap, taps) {
+      Window window;
+      if (find_window(k, is_needed, row, tap, &window)) {
+        PUSH(k->cx, windows, window);
+        taps &= ~axis_bit(tap);
+        break;
+      }
+    }
+  return windows;
+}
+
+// ---- The patch as a kernel ----
+
+static const Expr *axis_of(const Kernel *k, int axis) {
+  return expr_axis(k->cx, axis, k->axes.items[axis].extent);
+}
+
+// How many places of the patch one window covers.
+static const Expr *window_reach(const Kernel *k, Window window) {
+  const Expr *taps = expr_max(k->cx, k->axes.items[window.tap].extent, expr_int(k->cx, 1));
+  return expr_offset(k->cx, expr_scale(k->cx, taps, window.spacing), 1 - window.spacing);
+}
+
+static const Expr *replace_axis(const Atom *leaf, void *replacements) {
+  return leaf->kind == ATOM_AXIS ? ((const Expr **)replacements)[leaf->number] : NULL;
+}
+
+// The left operand alone, over axes in which each window's row runs along the patch, and its taps
+// are gone.
+static void build_patch_kernel(const Kernel *k, Contraction *c) {
+  Context *cx = k->cx;
+  Kernel *patch = NEW(cx, Kernel);
+  patch->cx = cx;
+  FOR_EACH (axis, k->axes)
+    PUSH(cx, patch->axes, axis);
+  const Expr *replacements[MAX_AXES] = {0};
+  FOR_EACH (window, c->windows) {
+    const Expr *rows = expr_max(cx, k->axes.items[window.row].extent, expr_int(cx, 1));
+    patch->axes.items[window.row].extent = expr_add(
+        cx, expr_scale(cx, expr_offset(cx, rows, -1), window.stride), window_reach(k, window));
+    patch->axes.items[window.tap].extent = expr_int(cx, 1);
+    replacements[window.row] = replacements[window.tap] = expr_int(cx, 0);
+    replacements[window.spacing == 1 ? window.tap : window.row] = axis_of(patch, window.row);
+  }
+
+  const bool *is_needed = kernel_reach(k, only_scalar(cx, c->dot->operands[0]));
+  const Scalar **copies = NEW_ARRAY(cx, const Scalar *, k->scalars.count);
+  Map done = {0};
+  FOR_EACH (s, k->scalars) {
+    if (!is_needed[s->id])
+      continue;
+    Scalar copy = *s;
+    copy.index = s->index ? expr_rewrite(cx, s->index, replace_axis, replacements, &done) : NULL;
+    for (int i = 0; i < 3 && s->operands[i]; i++)
+      copy.operands[i] = copies[s->operands[i]->id];
+    copies[s->id] = scalar_intern(patch, copy);
+  }
+  c->patch.kernel = patch;
+  c->patch.value = copies[c->dot->operands[0]->id];
+}
+
+// Decides where each element of the patch lies, and returns that place in the axes of `k`.
+static const Expr *lay_out_patch(const Kernel *k, Contraction *c) {
+  Context *cx = k->cx;
+  Patch *patch = &c->patch;
+  const Kernel *view = patch->kernel;
+  AxisSet within = c->depth_axes;
+  FOR_EACH (window, c->windows)
+    within &= ~axis_bit(window.tap);
+  patch->line_axes = c->row_axes;
+  if (!within && !c->tile.is_lanewise) {
+    within = axis_bit(last_axis(c->row_axes));
+    patch->line_axes &= ~within;
+  }
+  patch->vector = c->tile.is_lanewise ? c->column_axis : last_axis(within);
+  patch->whole_axes = within & ~axis_bit(patch->vector);
+
+  int64_t lanes = c->tile.is_lanewise ? c->tile.sums_stride : 1, bytes = dtype_bytes(c->tile.left);
+  patch->pitch = expr_scale(cx, kernel_volume(view, within), lanes);
+  // Keeps the rows of a tile in different sets of the cache.
+  if (expr_exact_div(cx, patch->pitch, expr_int(cx, ALIASING_BYTES / bytes)))
+    patch->pitch = expr_offset(cx, patch->pitch, CACHE_LINE / bytes);
+  patch->place = expr_add(cx, expr_mul(cx, kernel_position(view, patch->line_axes), patch->pitch),
+                          expr_scale(cx, kernel_position(view, within), lanes));
+
+  const Expr *replacements[MAX_AXES] = {0};
+  FOR_EACH (window, c->windows)
+    replacements[window.row] = expr_add(cx, expr_scale(cx, axis_of(k, window.row), window.stride),
+                                        expr_scale(cx, axis_of(k, window.tap), window.spacing));
+  return expr_rewrite(cx, patch->place, replace_axis, replacements, &(Map){0});
+}
+
+// ---- Planning ----
+
+// Gives the tile the loops that walk a row, whose elements lie at `place`, if it can walk them.
+static bool plan_walk(const Kernel *k, Contraction *c, const Expr *place) {
+  Context *cx = k->cx;
+  Tile tile = c->tile;
+  const Expr *zeros[MAX_AXES] = {0};
+  FOR_EACH_AXIS (axis, c->depth_axes) {
+    DepthLoop loop = {k->axes.items[axis].extent, expr_stride(cx, place, axis)};
+    if (!loop.stride || !loop.stride->is_size || tile.loop_count == MAX_DEPTH_LOOPS)
+      return false;
+    if (tile.loop_count &&
+        tile.loops[tile.loop_count - 1].stride == expr_mul(cx, loop.stride, loop.extent))
+      loop.extent = expr_mul(cx, loop.extent, tile.loops[--tile.loop_count].extent);
+    tile.loops[tile.loop_count++] = loop;
+    zeros[axis] = expr_int(cx, 0);
+  }
+  if (!tile.loop_count)
+    return false;
+  DepthLoop run = tile.loops[tile.loop_count - 1];
+  bool splits_pairs = tile.right == DTYPE_BF16 && !expr_exact_div(cx, run.extent, expr_int(cx, 2));
+  if (splits_pairs || (!tile.is_lanewise && !expr_is(run.stride, 1)))
+    return false;
+  c->tile = tile;
+  c->row_start = expr_rewrite(cx, place, replace_axis, zeros, &(Map){0});
+  return true;
+}
+
+static bool plan_reading_in_place(const Kernel *k, Contraction *c) {
+  const Scalar *left = c->dot->operands[0];
+  if (c->tile.is_lanewise || left->kind != SCALAR_LOAD || left->operands[0] ||
+      left->dtype != c->tile.left || index_inputs(k, left->index).count ||
+      (!c->windows.count && c->panels->estimate > FEW_PANELS))
+    return false;
+  return plan_walk(k, c, left->index);
+}
+
+bool plan_row_table(const Kernel *k, Contraction *c) {
+  if (plan_reading_in_place(k, c))
+    return true;
+  if (!c->windows.count)
+    return false;
+  build_patch_kernel(k, c);
+  const Expr *place = lay_out_patch(k, c);
+  // A block packs whole lines, so they must be shorter than the windows' outermost axis.
+  if (c->patch.line_axes & axis_bit(c->windows.items[0].row) && plan_walk(k, c, place))
+    return true;
+  c->patch = (Patch){0};
+  return false;
+}
+
+static AxisSet rows_inside(const Contraction *c, Window window) {
+  return c->row_axes & ~axes_below(window.row + 1);
+}
+
+const Expr *halo_rows(const Kernel *k, const Contraction *c) {
+  Window outer = c->windows.items[0];
+  return expr_mul(
+      k->cx, kernel_volume(k, rows_inside(c, outer)),
+      expr_ceil_div(k->cx, expr_offset(k->cx, window_reach(k, outer), -1), outer.stride));
+}
+
+// A bound: `rows` take that many steps along the outermost window's axis, and cross that many of
+// its ends.
+const Expr *patch_elements(const Kernel *k, const Contraction *c, const Expr *rows) {
+  Context *cx = k->cx;
+  Window outer = c->windows.items[0];
+  const Expr *one = expr_int(cx, 1);
+  const Expr *steps = expr_offset(
+      cx, expr_div(cx, rows, expr_max(cx, kernel_volume(k, rows_inside(c, outer)), one)), 1);
+  const Expr *ends =
+      expr_offset(cx, expr_div(cx, steps, expr_max(cx, k->axes.items[outer.row].extent, one)), 1);
+  const Expr *places = expr_add(cx, expr_scale(cx, steps, outer.stride),
+                                expr_mul(cx, expr_offset(cx, ends, 1), window_reach(k, outer)));
+  AxisSet inside = rows_inside(c, outer) & c->patch.line_axes;
+  places = expr_min(cx, places, kernel_volume(c->patch.kernel, c->patch.line_axes & ~inside));
+  return expr_mul(cx, expr_mul(cx, places, kernel_volume(c->patch.kernel, inside)), c->patch.pitch);
+}
+
+// ---- Emitting ----
+
+static Ref start_of_row(Emitter *e, const Contraction *c, Ref row) {
+  Scope outer = e->scope;
+  bind_position(e, c->row_axes, row);
+  Ref start = emit_index(e, c->row_start);
+  e->scope = outer;
+  return start;
+}
+
+// The lines of the patch that lie under these rows.
+static Span lines_under(Emitter *e, const Contraction *c, Span rows) {
+  Ref last = start_of_row(e, c, minus(e, rows.end, count(e, 1)));
+  for (int i = 0; i < c->tile.loop_count; i++) {
+    DepthLoop loop = c->tile.loops[i];
+    last = plus(e, last,
+                emit_index(e, expr_mul(e->cx, expr_offset(e->cx, loop.extent, -1), loop.stride)));
+  }
+  Ref pitch = emit_index(e, c->patch.pitch);
+  return (Span){over(e, start_of_row(e, c, rows.first), pitch),
+                plus(e, over(e, last, pitch), count(e, 1))};
+}
+
+// Where the whole patch would begin, if `lines` are at the start of the scratch memory.
+static Ref patch_origin(Emitter *e, const Contraction *c, Span lines) {
+  return offset_by(e, c->left, memory_type(e->m, c->tile.left),
+                   times(e, minus(e, count(e, 0), lines.first), emit_index(e, c->patch.pitch)));
+}
+
+typedef struct {
+  const Contraction *c;
+  Ref origin, table; // Where element 0 of the operand and the entry of row 0 would be.
+} Listing;
+
+static void list_row(Emitter *e, void *data) {
+  const Listing *listing = data;
+  const Contraction *c = listing->c;
+  Ref row = emit_index(e, kernel_position(e->k, c->row_axes));
+  store_plain(
+      e,
+      offset_by(e, listing->origin, memory_type(e->m, c->tile.left), emit_index(e, c->row_start)),
+      offset_by(e, listing->table, e->m->pointer, row));
+}
+
+void list_rows(Emitter *e, const Contraction *c, Span rows) {
+  LLVMTypeRef pointer = e->m->pointer;
+  Listing listing = {c,
+                     c->patch.kernel ? patch_origin(e, c, lines_under(e, c, rows))
+                                     : emit_buffer(e, c->dot->operands[0]->number),
+                     offset_by(e, c->row_table, pointer, minus(e, count(e, 0), rows.first))};
+  emit_nest(e, &(Nest){.shared = c->row_axes,
+                       .positions = rows,
+                       .vector = NO_AXIS,
+                       .lanes = 1,
+                       .body = list_row,
+                       .data = &listing});
+  // A tile that hangs over the end repeats the last row.
+  Ref end = offset_by(e, listing.table, pointer, rows.end);
+  Ref last = load_plain(e, pointer, offset_by(e, end, pointer, count(e, -1)));
+  store_plain(e, splat(e, last, MAX_LISTED_ROWS), end);
+}
+
+static void pack_patch_point(Emitter *e, void *data) {
+  const Contraction *c = data;
+  const Scalar *s = c->patch.value;
+  Ref value = emit_convert(e, emit_scalar(e, s), s->dtype, c->tile.left);
+  if (!c->tile.is_lanewise) {
+    emit_store(e, c->origin, c->tile.left, c->patch.place, value, e->scope.mask);
+    return;
+  }
+  Ref place = plus(e, emit_index(e, c->patch.place), e->scope.slot);
+  store_plain(e, splat(e, value, e->scope.lanes), offset_by(e, c->origin, e->m->f32, place));
+}
+
+void pack_patch(Emitter *e, Contraction *c, Span rows, Span panels) {
+  const Patch *patch = &c->patch;
+  Branch has_depth = begin_if(e, is_less(e, count(e, 0), emit_index(e, c->depth)));
+  const Expr *extent = patch->kernel->axes.items[patch->vector].extent;
+  Nest nest = {.shared = patch->line_axes,
+               .positions = lines_under(e, c, rows),
+               .whole = patch->whole_axes,
+               .vector = patch->vector,
+               .lanes = fitting_lanes(extent, e->m->width << extent->is_static),
+               .needs = only_scalar(e->cx, patch->value),
+               .body = pack_patch_point,
+               .data = c};
+  c->origin = patch_origin(e, c, nest.positions);
+  if (c->tile.is_lanewise) {
+    c->origin = offset_by(e, c->origin, e->m->f32, times(e, panels.first, count(e, -PANEL)));
+    nest.lanes = c->epilogue_lanes;
+    nest.blocks = column_blocks(e, c, panels);
+    e->prefetch_distance = c->panels->estimate > c->tile.panels ? c->tile.sums_stride : 0;
+  }
+  const Kernel *k = e->k;
+  Scope outer = e->scope;
+  e->k = patch->kernel;
+  e->scope.scalars = NEW_ARRAY(e->cx, Ref, e->k->scalars.count);
+  emit_nest(e, &nest);
+  e->prefetch_distance = 0;
+  e->scope = outer;
+  e->k = k;
+  end_if(e, has_depth);
+}

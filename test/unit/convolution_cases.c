@@ -1,0 +1,50 @@
+// Convolutions wide enough for each way in which the CPU's tiles read their windows. Random graphs
+// are too small to reach most of them.
+#include "generator.h"
+
+#define MLIR(...) #__VA_ARGS__
+
+// clang-format off
+#define PRODUCT(op, a, b, result, ...)                                                             \
+  MLIR(func.func @main(%x: tensor<a>, %w: tensor<b>) -> tensor<result> {                           \
+    %y =) " \"amp." #op "\"" MLIR((%x, %w) {__VA_ARGS__} : (tensor<a>, tensor<b>) -> tensor<result> \
+    return %y : tensor<result>                                                                     \
+  })
+
+const WrittenCase convolution_cases[] = {
+    // Patches: in several blocks that cross images, strided, dilated, and for each group.
+    {PRODUCT(conv2d, 3x2x23x19xbf16, 5x2x3x3xbf16, 3x5x23x19xbf16, padding = [1, 1]), 0},
+    {PRODUCT(conv2d, 2x6x9x11xf16, 19x6x3x3xf16, 2x19x5x9xf16,
+             stride = [2, 1], padding = [1, 1], dilation = [1, 2]), 0},
+    {PRODUCT(conv2d, 1x8x6x7xbf16, 16x4x3x3xbf16, 1x16x6x7xbf16, padding = [1, 1], groups = 2), 0},
+
+    // With no padding, float32 windows are read where they lie.
+    {PRODUCT(conv1d, 2x4x41xf32, 18x4x3xf32, 2x18x20xf32, stride = [2]), 0},
+
+    // Depthwise, with channels that do not fill the last vector.
+    {PRODUCT(conv2d, 2x40x7x6xbf16, 40x1x3x3xbf16, 2x40x4x3xbf16,
+             stride = [2, 2], padding = [1, 1], groups = 40), 0},
+    {PRODUCT(convolution_weight_gradient, 2x24x5x4xbf16, 2x24x5x4xbf16, 24x1x3x3xf32,
+             padding = [1, 1], groups = 24, dtype = f32), 0},
+
+    // The line is shorter than the window's reach.
+    {MLIR(func.func @main(%x: tensor<2x12x?xbf16> {amp.dims = [2, 12, "n"]}, %w: tensor<12x1x5xbf16>,
+                          %v: tensor<9x12x3xbf16>) -> tensor<2x9x?xbf16> {
+       %h = "amp.conv1d"(%x, %w) {padding = [2], groups = 12}
+           : (tensor<2x12x?xbf16>, tensor<12x1x5xbf16>) -> tensor<2x12x?xbf16>
+       %y = "amp.conv1d"(%h, %v) {padding = [4], dilation = [4]}
+           : (tensor<2x12x?xbf16>, tensor<9x12x3xbf16>) -> tensor<2x9x?xbf16>
+       return %y : tensor<2x9x?xbf16>
+     }), 3},
+
+    // One row times a constant, as in squeeze and excitation on one image.
+    {MLIR(func.func @main(%x: tensor<1x67x1x1xbf16>, %w: tensor<70x67x1x1xbf16> {amp.constant})
+         -> tensor<1x70x1x1xbf16> {
+       %y = "amp.conv2d"(%x, %w)
+           : (tensor<1x67x1x1xbf16>, tensor<70x67x1x1xbf16>) -> tensor<1x70x1x1xbf16>
+       return %y : tensor<1x70x1x1xbf16>
+     }), 0},
+
+    {0},
+};
+// clang-format on
