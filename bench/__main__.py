@@ -3,13 +3,11 @@
 import argparse
 import os
 import sys
-import tempfile
 from pathlib import Path
 
+from bench.caches import empty_caches
 from bench.isa import ISAS, restrict_pytorch
 from bench.settings import CONTENDERS, MODES, Settings
-
-KEPT_CACHES = Path(__file__).resolve().parent.parent / "build/inductor"
 
 
 def _contenders(text: str) -> tuple[str, ...]:
@@ -57,9 +55,14 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--keep-cache",
         action="store_true",
-        help="reuse Inductor's code from earlier such runs, and leave out its compile time",
+        help="keep Inductor's code for later such runs, which then leave out its compile time",
     )
-    add("--save", type=Path, metavar="FILE", help="write JSON for ./dev bench publish")
+    add(
+        "--second-process",
+        action="store_true",
+        help="also time ampc's compile of each workload in another process",
+    )
+    add("--save", type=Path, metavar="FILE", help="a new file of JSON for ./dev bench publish")
     add("--json", action="store_true", help="print JSON, and the tables on stderr")
     return parser
 
@@ -77,14 +80,13 @@ def main() -> int:
         dtype=arguments.dtype,
         isa=arguments.isa,
         seconds=arguments.seconds,
-        keep_cache=arguments.keep_cache,
+        second_process=arguments.second_process,
     )
+    if arguments.save and arguments.save.exists():
+        parser.error(f"{arguments.save} exists; publish takes several files, so name another")
     restrict_pytorch(settings.isa)
-    with tempfile.TemporaryDirectory(prefix="ampc-bench-") as empty:
-        cache = KEPT_CACHES / settings.isa if settings.keep_cache else empty
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache)
-        os.environ["XDG_CACHE_HOME"] = empty  # ampc's compiles are always cold.
-
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or each measure of memory prints two lines.
+    with empty_caches(keep_inductors=arguments.keep_cache) as caches:
         from bench.probes import PROBES
         from bench.run import run
         from bench.workloads import WORKLOADS
@@ -94,9 +96,8 @@ def main() -> int:
             if name not in known:
                 parser.error(f"no workload '{name}'; there are {', '.join(known)}")
         modes = [arguments.mode] if arguments.mode else MODES
-        return run(
-            arguments.names or known, modes, settings, as_json=arguments.json, path=arguments.save
-        )
+        names = list(dict.fromkeys(arguments.names or known))
+        return run(names, modes, settings, caches, as_json=arguments.json, path=arguments.save)
 
 
 if __name__ == "__main__":

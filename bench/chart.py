@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from html import escape
 
 LABEL_WIDTH = 170
-PANEL_WIDTH = 200
-BAR_WIDTH = 150
+PANEL_WIDTH = 270
+BAR_WIDTH = 210
 LINE_HEIGHT = 22
-TOP = 62
+TOP = 78
 LONGEST_BAR = 3.0  # A larger speed-up would dwarf the others, so its bar is cut.
 
 MEAN = "geometric mean"
@@ -16,7 +16,7 @@ TITLE = "ampc's speed-up over the fastest of eager PyTorch and Inductor"
 FASTER, SLOWER, OVERALL, INK = "#6ba3d6", "#d9822b", "#1f5c99", "#24292f"
 
 
-def draw_speedups(panels: Mapping[str, Mapping[str, float]]) -> str:
+def draw_speedups(panels: Mapping[str, Mapping[str, float]], machine: str) -> str:
     """`panels` has the speed-up of each workload, by title."""
     names = [*dict.fromkeys(name for panel in panels.values() for name in panel), MEAN]
     width = LABEL_WIDTH + PANEL_WIDTH * max(len(panels), 2)
@@ -27,6 +27,7 @@ def draw_speedups(panels: Mapping[str, Mapping[str, float]]) -> str:
         f"<title>{TITLE}</title>",
         '<rect width="100%" height="100%" fill="white"/>',
         _text(12, 24, TITLE, 'font-size="14" font-weight="bold"'),
+        _text(12, 42, machine, 'font-size="11"'),
     ]
     for line, name in enumerate(names):
         elements.append(_text(LABEL_WIDTH - 8, _baseline(line), name, 'text-anchor="end"'))

@@ -14,6 +14,7 @@ MS, MICROSECOND, MIB = 1e-3, 1e-6, 2**20
 NONE = Outcome()
 INDUCTOR = ("inductor-autocast", "inductor-f32")
 MEMORY_BOUND = ("bias_gelu_norm", "swiglu_norm", "vocab_cross_entropy")
+TRANSFORMERS = ("minilm", "gpt2", "llama", "vit")
 MARKS = {
     "1": "far behind the fastest peer, so timed once",
     "!": "failed the accuracy check; float32 only turns autocast off, so bf16 inputs stay bf16",
@@ -42,11 +43,6 @@ def _titles(names: Iterable[str]) -> list[str]:
     return [CONTENDERS[name].title for name in names]
 
 
-def _geometric_mean(values: Iterable[float | None]) -> float | None:
-    known = [x for x in values if x]
-    return statistics.geometric_mean(known) if known else None
-
-
 def legend(lines: Sequence[str]) -> dict[str, str]:
     """The marks that occur in these lines, with their meanings."""
     return {f"({x})": text for x, text in MARKS.items() if any(f"({x}) " in y for y in lines)}
@@ -60,10 +56,10 @@ def _mean_cell(rows: Rows, peers: Sequence[str]) -> str:
 def times(rows: Rows) -> Table | None:
     names = [name for name in _having(rows, "best") if not CONTENDERS[name].dynamic]
     peers = rivals(names).get("fastest", [])
-    table = Table("Best time, in ms", [*_titles(names), "speed-up over the fastest"], {})
+    table = Table("Best time, in ms", [*_titles(names), "speed-up over the fastest"])
     for workload, row in rows.items():
-        gain = figure(speedup(row, peers) if peers else None)
-        table.rows[workload] = [*(time_cell(row[name]) for name in names), gain]
+        gain = speedup(row, peers) if peers else None
+        table.add(workload, (time_cell(row[name]) for name in names), gain)
     if peers:
         means = [_mean_cell(rows, [name]) for name in peers]
         table.totals["ampc's speed-up, geometric mean"] = [*means, "", _mean_cell(rows, peers)]
@@ -94,24 +90,24 @@ def floors(rows: Rows) -> Table | None:
     peak = ratio(sum(x["flops"] for x in every), sum(x["flop_seconds"] for x in every))
     at_peak = f"matmuls at {peak / 1e9:.0f} GFLOP/s, or " if peak else ""
     title = f"ampc's floor, in ms: for each kernel, its {at_peak}bytes as a plain copy"
-    table = Table(title, ("matmuls", "bytes", "floor", "kernels", "over the floor"), {})
+    table = Table(title, ("matmuls", "bytes", "floor", "kernels", "over the floor"))
     for workload, kernels in rated.items():
         least, taken = sum(map(floor, kernels)), sum(x["seconds"] for x in kernels)
         parts = sum(x["flop_seconds"] for x in kernels), sum(x["copy_seconds"] for x in kernels)
         cells = [figure(x, MS) for x in (*parts, least, taken)]
-        table.rows[workload] = [*cells, figure(ratio(taken, least))]
+        table.add(workload, cells, ratio(taken, least))
     return table
 
 
 def bandwidth(rows: Rows) -> Table | None:
     title = "Memory-bound kernels against a plain copy of as many bytes"
-    table = Table(title, ("MB", "copy, ms", "ampc, ms", "of copy's speed"), {})
+    table = Table(title, ("MB", "copy, ms", "ampc, ms", "of copy's speed"))
     for workload, kernels in rated_kernels(rows).items():
         if workload in MEMORY_BOUND:
             copy = sum(x["copy_seconds"] for x in kernels)
             taken = sum(x["seconds"] for x in kernels)
             moved = figure(sum(x["bytes"] for x in kernels), 1e6, 0)
-            table.rows[workload] = moved, figure(copy, MS), figure(taken, MS), f"{copy / taken:.0%}"
+            table.add(workload, (moved, figure(copy, MS), figure(taken, MS)), ratio(copy, taken))
     return table if table.rows else None
 
 
@@ -122,21 +118,19 @@ class Comparison:
     title: str
     field: str
     unit: float
-    sides: Mapping[
-        str, Sequence[str]
-    ]  # Under each heading, the first of these that has the figure.
+    sides: Mapping[str, Sequence[str]]  # By heading: the first of these that has the figure.
     digits: int = 2
 
     def __call__(self, rows: Rows) -> Table | None:
-        table, ratios = Table(self.title, (*self.sides, "ratio"), {}), []
+        table = Table(self.title, (*self.sides, "ratio"))
         for workload, row in rows.items():
             found = [self._find(row, names) for names in self.sides.values()]
             if any(x is not None for _, x in found):
-                ratios.append(ratio(found[0][1], found[1][1]))
                 cells = [mark + figure(x, self.unit, self.digits) for mark, x in found]
-                table.rows[workload] = [*cells, figure(ratios[-1])]
-        if len(table.rows) > 1:
-            table.totals["geometric mean"] = "", "", figure(_geometric_mean(ratios))
+                table.add(workload, cells, ratio(found[0][1], found[1][1]))
+        if len(table.scores) > 1:
+            mean = statistics.geometric_mean(table.scores.values())
+            table.totals["geometric mean"] = "", "", figure(mean)
         return table if table.rows else None
 
     def _find(self, row: Row, names: Sequence[str]) -> tuple[str, float | None]:
@@ -174,6 +168,17 @@ compile_times = Comparison(
 )
 
 
+def second_compile_times(rows: Rows) -> Table | None:
+    title = "ampc's compile after Dynamo's capture, in s"
+    table = Table(title, ("cold", "second process", "ratio"))
+    for workload, row in rows.items():
+        own = row.get("ampc", NONE)
+        if own.second_compile_time is not None:
+            both = own.compile_time, own.second_compile_time
+            table.add(workload, map(figure, both), ratio(*both))
+    return table if table.rows else None
+
+
 def call_overhead(probes: Rows) -> Table | None:
     title = "Best time on a graph of one op, with the entry to autocast, in µs"
     sides = {"ampc": ["ampc"], "Inductor autocast": INDUCTOR}
@@ -184,29 +189,52 @@ def call_overhead(probes: Rows) -> Table | None:
 def depth(probes: Rows) -> Table | None:
     found = {name: row["ampc"].compile_time for name, row in probes.items() if "_layers" in name}
     first = next(iter(found.values()), None)
-    cells = {name: (figure(x), figure(ratio(x, first))) for name, x in found.items()}
-    title = "ampc's cold compile of a small transformer"
-    return Table(title, ("s", "over the first"), dict(cells)) if found else None
+    table = Table("ampc's cold compile of a small transformer", ("s", "over the first"))
+    for name, seconds in found.items():
+        table.add(name, [figure(seconds)], ratio(seconds, first) if table.rows else None)
+    return table if found else None
 
 
 @dataclass(frozen=True)
 class Figure:
-    """A table, and which figure of which contenders it needs."""
+    """A table, which figure of which contenders it needs, and what its last column says."""
 
     make: Callable[[Rows], Table | None]
     field: str
     contenders: Sequence[str]
+    meaning: str
+    judged_on: Sequence[str] | None = None  # If not on every workload.
 
 
+TIMES = Figure(
+    times,
+    "best",
+    [name for name, each in CONTENDERS.items() if not each.dynamic],
+    "Speed-up over the fastest peer",
+)
 OF_WORKLOADS = (
-    Figure(dynamic_sizes, "best", ("ampc", "ampc-dynamic")),
-    Figure(floors, "kernels", ("ampc",)),
-    Figure(bandwidth, "kernels", ("ampc",)),
-    Figure(peak_memory, "peak_bytes", ("ampc", *INDUCTOR)),
-    Figure(saved_activations, "saved_bytes", ("ampc", "eager-f32")),
-    Figure(compile_times, "compile_time", ("ampc", *INDUCTOR)),
+    Figure(dynamic_sizes, "best", ("ampc", "ampc-dynamic"), "Time with dynamic sizes, over static"),
+    Figure(floors, "kernels", ("ampc",), "Time of the kernels, over their floor"),
+    Figure(bandwidth, "kernels", ("ampc",), "Speed of memory-bound kernels, over a copy's"),
+    Figure(peak_memory, "peak_bytes", ("ampc", *INDUCTOR), "Peak memory, over Inductor's"),
+    Figure(
+        saved_activations,
+        "saved_bytes",
+        ("ampc", "eager-f32"),
+        "What the transformers save for the backward, over eager float32's",
+        judged_on=TRANSFORMERS,
+    ),
+    Figure(
+        compile_times, "compile_time", ("ampc", *INDUCTOR), "Cold compile, speed-up over Inductor"
+    ),
+    Figure(
+        second_compile_times,
+        "second_compile_time",
+        ("ampc",),
+        "Compile in a second process, speed-up over a cold one",
+    ),
 )
 OF_PROBES = (
-    Figure(call_overhead, "best", ("ampc", *INDUCTOR)),
-    Figure(depth, "compile_time", ("ampc",)),
+    Figure(call_overhead, "best", ("ampc", *INDUCTOR), "Time of a one-op call, over Inductor's"),
+    Figure(depth, "compile_time", ("ampc",), "Compile time of ten times the layers"),
 )

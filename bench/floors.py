@@ -17,8 +17,8 @@ from bench.settings import CONTENDERS, Settings
 from bench.timing import Call, find_hopeless, time_interleaved
 from bench.workloads import Workload
 
-PEAK_SIZE = 1024
-PEAK_SECONDS = 0.2
+PEAK_ROWS, PEAK_INNER, PEAK_COLUMNS = 384, 1024, 1536  # Whole tiles on every instruction set.
+PEAK_SECONDS = 0.5
 PROFILED_CALLS = 5
 COPIES = 8
 SMALLEST_COPY = 2**19  # Below this, the call would be timed and not the copy.
@@ -29,13 +29,17 @@ COPY_SIZES_PER_DOUBLING = 4
 def peak_flops(dtype: str, isa: str) -> float:
     """The best rate of anyone's large matmul, per second."""
     settings = Settings(dtype=dtype, isa=isa)
-    layer = nn.Linear(PEAK_SIZE, PEAK_SIZE, bias=False)
-    workload = Workload(layer, (torch.randn(PEAK_SIZE, PEAK_SIZE),), torch.sum)
+    layer = nn.Linear(PEAK_INNER, PEAK_COLUMNS, bias=False)
+    workload = Workload(layer, (torch.randn(PEAK_ROWS, PEAK_INNER),), torch.sum)
     names = "eager-f32", "eager-autocast", "ampc"
     calls = {name: make_call(CONTENDERS[name], workload, settings) for name in names}
     hopeless = find_hopeless({name: start(call).second_call for name, call in calls.items()})
     racing = {name: call for name, call in calls.items() if name not in hopeless}
-    return 2 * PEAK_SIZE**3 / min(map(min, time_interleaved(racing, PEAK_SECONDS).values()))
+    with _profile.fastest_steps() as steps:
+        samples = time_interleaved(racing, PEAK_SECONDS)
+    # ampc's kernel is timed alone, as those that it is a floor for are.
+    best = min(*map(min, samples.values()), *(x.seconds for x in steps.values() if x.flops))
+    return 2 * PEAK_ROWS * PEAK_INNER * PEAK_COLUMNS / best
 
 
 def _copy_bandwidth(moved: int) -> float:

@@ -38,7 +38,7 @@ def measure(
     row = {name: Outcome() for name in settings.contenders}
     calls, starts = {}, {}
     # Only an engine's first compile is cold, so that is the one under autocast.
-    cold = {"ampc"} if settings.keep_cache else {"ampc", "inductor"}
+    cold = {"ampc", "inductor"}
     for name in sorted(row, key=lambda name: not CONTENDERS[name].autocast):
         contender = CONTENDERS[name]
         if started := _start(contender, workload, settings, row[name]):

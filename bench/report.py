@@ -53,7 +53,7 @@ def summary(results: Results) -> Iterator[str]:
 
 def scaler_table(mixes: Sequence[Unscaling]) -> Table:
     title = f"unscale_ on {GRADIENTS:,} float32 gradients, by their sizes: best time, in ms"
-    table = Table(title, ("MB", "PyTorch", "ampc", "speed-up", "of copy's speed"), {})
+    table = Table(title, ("MB", "PyTorch", "ampc", "speed-up", "of copy's speed"))
     for mix in mixes:
         own = f"{mix.ampc * 1e3:.2f}" if mix.is_right else "WRONG"
         cells = f"{mix.bytes / 1e6:.0f}", f"{mix.pytorch * 1e3:.2f}", own, figure(mix.speedup)

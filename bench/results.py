@@ -32,6 +32,7 @@ class Outcome:
     median: float | None = None
     samples: int = 0
     compile_time: float | None = None  # Cold, and after Dynamo's capture.
+    second_compile_time: float | None = None  # The same in a later process.
     peak_bytes: int | None = None
     saved_bytes: int | None = None  # By the forward, for the backward.
     raised: str | None = None

@@ -3,22 +3,25 @@
 import dataclasses
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from bench import report, scaler
+from bench.caches import point_inductor_at
 from bench.machine import describe_machine, find_inductor_isa
 from bench.measure import measure, warm_up_compilers
 from bench.probes import PROBES, Probe
 from bench.results import Results, Row, ampc_failed
-from bench.settings import Settings
-from bench.workloads import WORKLOADS
+from bench.second_process import compile_again, second_process
+from bench.settings import CONTENDERS, Settings
+from bench.workloads import WORKLOADS, Workload
 
 
 def run(
     names: Sequence[str],
     modes: Sequence[str],
     settings: Settings,
+    caches: Path,
     *,
     as_json: bool = False,
     path: Path | None = None,
@@ -50,19 +53,28 @@ def run(
             partial.write_text(report.as_json(tables, machine, settings, mixes))
             partial.replace(path)
 
-    save()  # A bad path fails now, and not after the measurements.
+    try:
+        save()  # Now, and not only after the measurements.
+    except OSError as error:
+        print(f"bench: cannot write {path}: {error.strerror}", file=sys.stderr)
+        return 1
     for mode in modes if models else ():
         in_mode = dataclasses.replace(settings, mode=mode)
         results = tables[mode] = Results()
         show(*report.times_heading(in_mode))
+        _use_own_cache(caches, "warm-up", in_mode)
         warm_up_compilers(in_mode)
-        for name in models:
-            if name in PROBES:
-                results.probes |= _probe(PROBES[name], in_mode)
-            else:
-                results.workloads[name] = measure(WORKLOADS[name](), in_mode)
-                show(report.time_line(name, results.workloads[name]))
-            save()
+        with second_process() as process:
+            for name in models:
+                if name in PROBES:
+                    results.probes |= _probe(PROBES[name], in_mode, caches)
+                else:
+                    build = WORKLOADS[name]
+                    row = results.workloads[name] = _measure(name, build, in_mode, caches)
+                    show(report.time_line(name, row))
+                    if settings.second_process and "ampc" in row and row["ampc"].best:
+                        compile_again(process, build, in_mode, row["ampc"])
+                save()
         show(*report.summary(results))
     if "scaler" in names:
         mixes = [scaler.measure_unscaling(size, settings.seconds) for size in scaler.LARGEST]
@@ -84,7 +96,21 @@ def run(
     return 1 if failures else 0
 
 
-def _probe(probe: Probe, settings: Settings) -> dict[str, Row]:
+def _use_own_cache(caches: Path, name: str, settings: Settings) -> bool:
+    conditions = f"{settings.device}-{settings.isa}-{settings.dtype}-{settings.mode}"
+    return point_inductor_at(caches / conditions / name)
+
+
+def _measure(name: str, build: Callable[[], Workload], settings: Settings, caches: Path) -> Row:
+    is_cold = _use_own_cache(caches, name, settings)
+    row = measure(build(), settings)
+    for contender, outcome in row.items():
+        if CONTENDERS[contender].engine == "inductor" and not is_cold:
+            outcome.compile_time = None
+    return row
+
+
+def _probe(probe: Probe, settings: Settings, caches: Path) -> dict[str, Row]:
     chosen = tuple(name for name in probe.contenders if name in settings.contenders)
     own = dataclasses.replace(settings, contenders=chosen)
-    return {name: measure(model(), own) for name, model in probe.models.items() if chosen}
+    return {name: _measure(name, x, own, caches) for name, x in probe.models.items() if chosen}

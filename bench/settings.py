@@ -33,7 +33,7 @@ class Settings:
     dtype: str = "bf16"
     isa: str = "host"
     seconds: float = 1.0
-    keep_cache: bool = False
+    second_process: bool = False
 
     @property
     def trains(self) -> bool:

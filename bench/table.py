@@ -23,8 +23,16 @@ def ratio(above: float | None, below: float | None) -> float | None:
 class Table:
     title: str
     columns: Sequence[str]
-    rows: dict[str, Sequence[str]]  # By the name of a workload or the like.
+    rows: dict[str, Sequence[str]] = field(
+        default_factory=dict
+    )  # By the name of a workload or the like.
     totals: dict[str, Sequence[str]] = field(default_factory=dict)
+    scores: dict[str, float] = field(default_factory=dict)  # The last column, as numbers.
+
+    def add(self, name: str, cells: Iterable[str], score: float | None) -> None:
+        self.rows[name] = [*cells, figure(score)]
+        if score:
+            self.scores[name] = score
 
     def text(self) -> Iterator[str]:
         yield f"\n{self.title}"

@@ -1,5 +1,6 @@
 """The benchmark's own logic: a harness that misjudges or mistimes would mislead about all else."""
 
+import dataclasses
 import json
 import math
 import os
@@ -14,7 +15,7 @@ import torch
 from torch import nn
 
 import ampc
-from bench import calls, compile_time, figures, floors, publish, report, scaler
+from bench import calls, compile_time, figures, floors, publish, report, run, scaler
 from bench.accuracy import find_fault, relative_error
 from bench.machine import describe_machine
 from bench.measure import measure
@@ -196,38 +197,70 @@ def test_compile_time_leaves_out_dynamo_and_the_call(monkeypatch):
     assert (now[0], started.compile_time, started.second_call) == (1112, 110, 1)
 
 
+def save_run(path, mode, results, cpu="<cpu>"):
+    contenders = tuple(next(iter(results.workloads.values())))
+    machine = dataclasses.replace(describe_machine(), cpu=cpu)
+    path.write_text(report.as_json({mode: results}, machine, Settings(contenders)))
+    return str(path)
+
+
 def test_a_published_line_comes_from_one_run(tmp_path, capsys):
     cold = {"inductor-autocast": Outcome(0.009, compile_time=6), "ampc": Outcome(1, compile_time=1)}
     kept = {
         "eager-f32": Outcome(0.008),
         "inductor-autocast": Outcome(0.003),
-        "ampc": Outcome(0.002, compile_time=2),
+        "ampc": Outcome(0.002, compile_time=2, second_compile_time=0.5),
     }
-    paths = [tmp_path / "cold.json", tmp_path / "kept.json"]
-    for path, row in zip(paths, (cold, kept), strict=True):
-        settings = Settings(contenders=tuple(row))
-        path.write_text(
-            report.as_json({"training": Results({"<w>": row})}, describe_machine(), settings)
-        )
-    assert publish.main([*map(str, paths), "--chart", str(tmp_path / "chart.svg")]) == 0
-    printed = capsys.readouterr().out
-    assert "| `<w>` | 8.00 | 3.00 | 2.00 | 1.50 |" in printed
-    assert "| `<w>` | 6.00 | 1.00 | 6.00 |" in printed
-    assert {"<w>", "1.50"} <= set(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())
+    faster = kept | {"ampc": Outcome(0.0005)}
+    first = save_run(tmp_path / "1", "training", Results({"mlp": cold}))
+    second = save_run(tmp_path / "2", "training", Results({"mlp": kept, "vit": faster, "x": kept}))
+    assert publish.main([first, second, "--chart", str(tmp_path / "chart.svg")]) == 0
+    printed, others = capsys.readouterr().out.split("other models")
+    assert "| `mlp` | 8.00 | 3.00 | 2.00 | 1.50 |" in printed
+    assert "| `mlp` | 6.00 | 1.00 | 6.00 |" in printed
+    assert "| `mlp` | 2.00 | 0.50 | 4.00 |" in printed
+    assert "| Speed-up over the fastest peer | 3.00 (1.50 to 6.00) |" in printed
+    assert "`x`" in others
+    drawn = "\n".join(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext()).split()
+    assert {"<cpu>,", "mlp", "1.50", "3.00"} <= set(drawn)
 
 
 def test_probes_and_stand_ins_are_published(tmp_path, capsys):
     row = {"inductor-f32": Outcome(40e-6, compile_time=9), "ampc": Outcome(10e-6, compile_time=3)}
     deep = {"ampc": Outcome(compile_time=12)}
-    results = Results({"w": row}, {"one_op": row, "4_layers": row, "40_layers": deep})
-    path, settings = tmp_path / "run.json", Settings(contenders=tuple(row))
-    path.write_text(report.as_json({"inference": results}, describe_machine(), settings))
-    assert publish.main([str(path)]) == 0
+    results = Results({"mlp": row}, {"one_op": row, "4_layers": row, "40_layers": deep})
+    assert publish.main([save_run(tmp_path / "run.json", "inference", results)]) == 0
     printed = capsys.readouterr().out
-    assert "| `w` | (f) 9.00 | 3.00 | 3.00 |" in printed
+    assert "| `mlp` | (f) 9.00 | 3.00 | 3.00 |" in printed
     assert "- (f) Inductor in float32" in printed
     assert "| `one_op` | 10.0 | (f) 40.0 | 0.25 |" in printed
-    assert "| `40_layers` | 12.00 | 4.00 |" in printed
+    assert "| Compile time of ten times the layers | 4.00 |" in printed
+
+
+def test_runs_of_two_machines_are_not_mixed(tmp_path, capsys):
+    results = Results({"mlp": {"ampc": Outcome(1)}})
+    with pytest.raises(SystemExit):
+        publish.main([save_run(tmp_path / cpu, "inference", results, cpu) for cpu in "AB"])
+    assert "it is from B" in capsys.readouterr().err
+
+
+def test_inductors_compile_time_counts_only_with_an_empty_cache(monkeypatch, tmp_path):
+    def compile_(workload, settings):
+        Path(os.environ["TORCHINDUCTOR_CACHE_DIR"]).mkdir(parents=True, exist_ok=True)
+        return {name: Outcome(compile_time=1) for name in settings.contenders}
+
+    def compile_times(name, mode):
+        path, settings = tmp_path / "run.json", Settings(("inductor-autocast", "ampc"))
+        assert run.run([name], [mode], settings, tmp_path, path=path) == 0
+        row = json.loads(path.read_text())[mode]["workloads"][name]["contenders"]
+        return [outcome["compile_time"] for outcome in row.values()]
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", "")
+    monkeypatch.setattr(run, "measure", compile_)
+    monkeypatch.setattr(run, "warm_up_compilers", lambda _: None)
+    monkeypatch.setattr(run, "find_inductor_isa", lambda: "avx2")
+    assert compile_times("mlp", "inference") == compile_times("mlp", "training") == [1, 1]
+    assert compile_times("mlp", "inference") == [None, 1]
 
 
 def test_a_scaler_that_does_nothing_is_wrong(monkeypatch):
