@@ -84,7 +84,7 @@ if(AMPC_BUILD_COMPILER)
   target_compile_definitions(ampc_tool PRIVATE AMPC_VERSION="${PROJECT_VERSION}")
   target_include_directories(ampc_tool PRIVATE include lib ${PROJECT_SOURCE_DIR})
   target_include_directories(ampc_tool SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR} ${JANSSON_INCLUDE_DIR})
-  target_link_libraries(ampc_tool PRIVATE ampc ${JANSSON_LIBRARY} m)
+  target_link_libraries(ampc_tool PRIVATE ampc ${JANSSON_LIBRARY} m dl)
 endif()
 
 if(AMPC_BUILD_COMPILER AND AMPC_BUILD_TESTS)

@@ -94,7 +94,7 @@ foreach(library IN LISTS OpenMP_C_LIBRARIES)
 endforeach()
 
 if(AMPC_BUILD_COMPILER)
-  install(FILES include/ampc/compiler.h include/ampc/analysis.h
+  install(FILES include/ampc/compiler.h include/ampc/analysis.h include/ampc/pass.h
           DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/ampc)
   install_binary(ampc compiler ${CMAKE_INSTALL_LIBDIR} ${bundle_search})
   install_binary(ampc_tool ampc ${CMAKE_INSTALL_BINDIR} ${CMAKE_INSTALL_LIBDIR} ${bundle_search})

@@ -9,6 +9,7 @@
 #include "mlir/screen.h"
 #include "mlir/signature.h"
 #include "mlir/types.h"
+#include "runtime/error.h"
 
 #include <mlir-c/Diagnostics.h>
 #include <string.h>
@@ -289,4 +290,44 @@ Graphs import_mlir(Context *cx, const Options *options, const char *file, const 
     fail(cx, AMPC_INVALID_INPUT, start, "the text holds no function");
   bridge_close(bridge);
   return graphs;
+}
+
+typedef struct {
+  Bridge *bridge;
+  const char *text;
+} Snippet;
+
+static void parse_snippet(void *data) {
+  const Snippet *snippet = data;
+  parse_module(snippet->bridge, snippet->text, strlen(snippet->text), NOWHERE);
+}
+
+void import_attributes(Graph *graph, Node *node, const char *text) {
+  Context *cx = graph->cx;
+  bool is_typed = node_info(node)->typing == TYPING_WRITTEN;
+  node->attrs = attrs_with_defaults(op_attrs(node->op));
+  if (!text && !is_typed && !node_info(node)->required && !(op_attrs(node->op) & HAS(SHAPE)))
+    return;
+  Bridge *bridge = bridge_open(cx, "attributes");
+  const char *source = format_string(cx, "\"amp.op\"() {%s} : () -> ()", text ? text : "");
+  ampc_status status = context_try(cx, parse_snippet, &(Snippet){bridge, source});
+  if (status != AMPC_OK)
+    fail(cx, status, node->origin.location, "in the attributes of a new 'amp.%s': %s",
+         node_info(node)->name, failure_cause(ampc_last_error()));
+  MlirOperation operation = mlirBlockGetFirstOperation(mlirModuleGetBody(bridge->module));
+  Field field = {bridge, graph, node->origin.location, attr_table[ATTR_DTYPE].name};
+  DType dtype = DTYPE_NONE;
+  if (is_typed) {
+    MlirAttribute written = mlirOperationGetAttributeByName(operation, string_ref(field.name));
+    if (mlirAttributeIsNull(written))
+      node_fail(graph, node, "needs the attribute 'dtype'");
+    dtype = read_dtype_attribute(field, written);
+    mlirOperationRemoveAttributeByName(operation, string_ref(field.name));
+  }
+  if (op_attrs(node->op) & ~read_node_attributes(bridge, graph, operation, node, dtype) &
+      HAS(SHAPE))
+    node_fail(graph, node, "needs the attribute 'shape'");
+  if (is_typed)
+    node->attrs.dtype = dtype;
+  bridge_close(bridge);
 }

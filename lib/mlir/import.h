@@ -8,4 +8,8 @@
 Graphs import_mlir(Context *cx, const Options *options, const char *file, const char *text,
                    size_t size);
 
+// Sets the attributes of a node that has its op, from text such as "dim = 1" or NULL. A type that
+// the IR would give as the result's is a `dtype` there.
+void import_attributes(Graph *graph, Node *node, const char *text);
+
 #endif

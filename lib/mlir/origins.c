@@ -11,6 +11,8 @@ static const char *const reason_names[REASON_COUNT] = {
     [REASON_FORCE_LOW] = "force_low",
 };
 
+const char *reason_name(Reason reason) { return reason_names[reason]; }
+
 static Location read_line(Bridge *bridge, MlirLocation location, Location fallback) {
   MlirIdentifier file = mlirLocationFileLineColRangeGetFilename(location);
   const char *name = bridge_string(bridge, mlirIdentifierStr(file), fallback);

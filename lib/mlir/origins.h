@@ -10,4 +10,6 @@
 Origin read_origin(Bridge *bridge, MlirLocation location, Location fallback);
 MlirLocation write_origin(const Bridge *bridge, Origin origin);
 
+const char *reason_name(Reason reason);
+
 #endif

@@ -51,38 +51,42 @@ static void inline_fusions(Context *cx, Block *block) {
   resolve_values(&block->yields);
 }
 
-static void require_types(const Graph *graph, const Pass *pass) {
+static void require_types(const Graph *graph, const char *name) {
   const Node *node = first_provisional_node(graph);
   if (node)
-    node_fail(graph, node, "leaves types undecided: run --autocast before --%s", pass->name);
+    node_fail(graph, node, "leaves types undecided: run --autocast before --%s", name);
   if (needs_autocast(graph))
     fail(graph->cx, AMPC_INVALID_INPUT, graph->location,
-         "the options leave types undecided: run --autocast before --%s", pass->name);
+         "the options leave types undecided: run --autocast before --%s", name);
 }
 
 static void verify(void *graph) { verify_graph(graph); }
 
 // The input was verified, so a fault found now is the pass's.
-static void verify_after(Graph *graph, const Pass *pass) {
+void verify_after_pass(Graph *graph, const char *name) {
   ampc_status status = context_try(graph->cx, verify, graph);
   if (status != AMPC_OK)
     fail(graph->cx, status == AMPC_OUT_OF_MEMORY ? status : AMPC_INTERNAL, graph->location,
-         "internal error: the graph does not verify after --%s: %s", pass->name, ampc_last_error());
+         "internal error: the graph does not verify after --%s: %s", name, ampc_last_error());
+}
+
+void prepare_for_pass(Graph *graph, const char *name) {
+  inline_fusions(graph->cx, &graph->body);
+  if (strcmp(name, "autocast") != 0)
+    require_types(graph, name);
+  graph->cx->where = graph->location;
 }
 
 void run_pass(Graph *graph, const Pass *pass) {
-  inline_fusions(graph->cx, &graph->body);
-  if (pass->run != pass_autocast)
-    require_types(graph, pass);
-  graph->cx->where = graph->location;
+  prepare_for_pass(graph, pass->name);
   if (pass->run != pass_autocast && pass->run != pass_train_step && pass->run != pass_autodiff)
     drop_gradient_marks(graph);
   if (pass->is_local)
     run_on_bodies(graph, pass->run);
   pass->run(graph);
-  verify_after(graph, pass);
+  verify_after_pass(graph, pass->name);
   if (pass->run == pass_split && graph->backward)
-    verify_after(graph->backward, pass);
+    verify_after_pass(graph->backward, pass->name);
 }
 
 void run_pipeline(Graph *graph) {

@@ -17,4 +17,8 @@ const Pass *find_pass(const char *name); // NULL if there is none.
 void run_pass(Graph *graph, const Pass *pass);
 void run_pipeline(Graph *graph);
 
+// What run_pass does first and last, for a pass that is not in the table.
+void prepare_for_pass(Graph *graph, const char *name);
+void verify_after_pass(Graph *graph, const char *name);
+
 #endif

@@ -20,7 +20,12 @@ config.environment.update({name: os.environ[name] for name in passed if name in 
 config.environment["AMPC_CACHE_MB"] = "0"
 
 python = f'"{sys.executable}"'
+root = here.parents[1]
+compiler = os.environ.get("CC", "cc")
+strict = "-std=c99 -Wall -Wextra -Wpedantic -Werror"
 config.substitutions += [
+    ("%cc-plugin", f'"{compiler}" {strict} -shared -fPIC -I"{root / "include"}"'),
+    ("%examples", f'"{root / "examples"}"'),
     ("%each-fails", f'{python} "{here / "each_fails.py"}"'),
     ("%exits-with", f'{python} "{here / "exits_with.py"}"'),
     ("%python", python),

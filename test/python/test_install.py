@@ -135,10 +135,12 @@ def test_compiler_exports_nothing_of_llvm(prefix):
     headers = [
         "include/ampc/compiler.h",
         "include/ampc/analysis.h",
+        "include/ampc/pass.h",
         *RUNTIME_HEADERS,
         "runtime/scaler/binding.h",
         "runtime/launch.h",
         "runtime/transfer.h",
+        "lib/api/numerics.h",
         "lib/api/policy.h",
         "lib/api/training.h",
     ]
@@ -219,6 +221,27 @@ def test_compiler_from_cpp(prefix, tmp_path):
     run(system_tool("c++"), "-std=c++11", *STRICT, "main.cpp", *flags, cwd=tmp_path, env=SYSTEM)
     output = run(tmp_path / "a.out", env={"LD_LIBRARY_PATH": str(prefix / "lib")})
     assert output.startswith("a.mlir:1:1: error:")
+
+
+@pytest.mark.parametrize("language", ["c", "c++"])
+def test_pass_plugin(prefix, tmp_path, language):
+    example = ROOT / "examples/pass"
+    source, standard = example / "grappler.c", "-std=c99"
+    if language == "c++":
+        source, standard = tmp_path / "plugin.cpp", "-std=c++11"
+        source.write_text("""
+            #include <ampc/pass.h>
+            static void run(ampc_function *f, const char *) { ampc_fail(f, nullptr, "from C++"); }
+            AMPC_PLUGIN({"grappler", "", run});""")
+    flags = [standard, *STRICT, "-shared", "-fPIC", "-fvisibility=hidden", f"-I{prefix}/include"]
+    compiler = system_tool("cc" if language == "c" else "c++")
+    run(compiler, *flags, source, "-o", tmp_path / "pass.so", env=SYSTEM)
+    command = ["opt", example / "model.mlir", "--load-pass", "./pass.so", "--grappler"]
+    result = attempt(prefix / "bin/ampc", *command, cwd=tmp_path, env=SYSTEM)
+    if language == "c":
+        assert result.stdout.count("xbf16>) -> tensor<?x64xbf16>") == 5, result.stderr
+    else:
+        assert "error: --grappler: from C++" in result.stderr
 
 
 def test_compiler_through_cmake(prefix, model, tmp_path):

@@ -107,6 +107,13 @@ bool take_option(Arguments *arguments, ampc_options *options) {
   return false;
 }
 
+bool is_option_flag(const char *flag) {
+  for (const OptionFlag *option = option_flags; option->flag; option++)
+    if (strcmp(flag, option->flag) == 0)
+      return true;
+  return false;
+}
+
 const char *take_operand(Arguments *arguments) {
   const char *word = *arguments->next++;
   if (word[0] != '-' || !word[1])

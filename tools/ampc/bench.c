@@ -47,20 +47,6 @@ static bool take_seconds(Arguments *arguments, double *out_seconds) {
   return true;
 }
 
-static bool take_dim(Pool *pool, Arguments *arguments, Symbol **symbols) {
-  const char *text;
-  if (!take_value(arguments, "--dim", &text))
-    return false;
-  size_t length = strcspn(text, "=");
-  Symbol *symbol = symbol_named(pool, symbols, text, length);
-  symbol->is_given =
-      length && text[length] && parse_integer(text + length + 1, 0, INT64_MAX, &symbol->value);
-  if (*text && !symbol->is_given)
-    usage_error(arguments, "error: --dim cannot be '%s'; expected a name and a size, as in batch=8",
-                text);
-  return true;
-}
-
 static ExitStatus read_request(Pool *pool, Arguments *arguments, Request *request) {
   Budget *budget = &request->budget;
   while (has_next(arguments)) {

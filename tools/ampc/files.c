@@ -69,10 +69,14 @@ static ExitStatus read_file(Pool *pool, const char *path, size_t stream_limit, B
   return status;
 }
 
+ExitStatus read_text(Pool *pool, const char *path, Bytes *out_text) {
+  return read_file(pool, path, max_text_bytes, out_text);
+}
+
 ExitStatus read_module(const char *path, const ampc_options *options, ampc_module **out_module) {
   Pool pool = {0};
   Bytes text = {0};
-  ExitStatus status = read_file(&pool, path, max_text_bytes, &text);
+  ExitStatus status = read_text(&pool, path, &text);
   if (status == EXIT_OK)
     status = report(ampc_module_parse(input_name(path), (const char *)text.data, text.size, options,
                                       out_module));

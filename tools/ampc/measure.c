@@ -15,7 +15,7 @@ typedef struct {
   DLTensor *inputs;
 } Runner;
 
-static double now(void) {
+double seconds_now(void) {
   struct timespec time;
   clock_gettime(CLOCK_MONOTONIC, &time);
   return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
@@ -33,24 +33,24 @@ static ampc_status restore_inputs(const Runner *runner) {
 
 static ExitStatus time_one_run(const Runner *runner, double *out_seconds) {
   Model *model = runner->model;
-  double start = now();
+  double start = seconds_now();
   ampc_status status = ampc_session_run(runner->session, runner->inputs, model->input_count,
                                         model->results, model->result_count);
   if (status == AMPC_OK)
     status = ampc_session_wait(runner->session);
-  *out_seconds = now() - start;
+  *out_seconds = seconds_now() - start;
   release_results(model);
   return report(status == AMPC_OK ? restore_inputs(runner) : status);
 }
 
 // `samples` is NULL, or has room for the budget's runs.
 static ExitStatus repeat(const Runner *runner, Budget budget, double *samples, size_t *out_runs) {
-  double deadline = now() + budget.seconds, unused;
+  double deadline = seconds_now() + budget.seconds, unused;
   ExitStatus status;
   *out_runs = 0;
   do
     status = time_one_run(runner, samples ? &samples[*out_runs] : &unused);
-  while (++*out_runs < (size_t)budget.runs && status == EXIT_OK && now() < deadline);
+  while (++*out_runs < (size_t)budget.runs && status == EXIT_OK && seconds_now() < deadline);
   return status;
 }
 

@@ -2,6 +2,7 @@
 #include "tool.h"
 
 #include "report/printable.h"
+#include "runtime/error.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -41,9 +42,5 @@ ExitStatus report(ampc_status status) {
 }
 
 ExitStatus report_at(const char *place, ampc_status status) {
-  static const char kind[] = "error: ";
-  if (status == AMPC_OK)
-    return EXIT_OK;
-  const char *message = ampc_last_error(), *cause = strstr(message, kind);
-  return report_error(place, "%s", cause ? cause + strlen(kind) : message);
+  return status == AMPC_OK ? EXIT_OK : report_error(place, "%s", failure_cause(ampc_last_error()));
 }

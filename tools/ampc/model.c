@@ -4,6 +4,7 @@
 #include "ampc/analysis.h"
 
 #include <stdio.h>
+#include <string.h>
 
 enum { MAX_THREADS = 1024 };
 
@@ -20,6 +21,20 @@ void take_model_word(Arguments *arguments, Model *model) {
     model->sources[model->source_count++] = word;
   else
     model->path = word;
+}
+
+bool take_dim(Pool *pool, Arguments *arguments, Symbol **symbols) {
+  const char *text;
+  if (!take_value(arguments, "--dim", &text))
+    return false;
+  size_t length = strcspn(text, "=");
+  Symbol *symbol = symbol_named(pool, symbols, text, length);
+  symbol->is_given =
+      length && text[length] && parse_integer(text + length + 1, 0, INT64_MAX, &symbol->value);
+  if (*text && !symbol->is_given)
+    usage_error(arguments, "error: --dim cannot be '%s'; expected a name and a size, as in batch=8",
+                text);
+  return true;
 }
 
 ExitStatus finish_model_words(Arguments *arguments, const Model *model) {

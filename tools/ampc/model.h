@@ -28,6 +28,7 @@ Model model_for_arguments(Pool *pool, const Arguments *arguments);
 
 // Takes --threads, the artifact or a source of inputs, and reports anything else.
 void take_model_word(Arguments *arguments, Model *model);
+bool take_dim(Pool *pool, Arguments *arguments, Symbol **symbols); // --dim NAME=N.
 ExitStatus finish_model_words(Arguments *arguments, const Model *model);
 void print_input_help(void);
 void print_model_help(void);

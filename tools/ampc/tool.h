@@ -41,6 +41,7 @@ bool take_count(Arguments *arguments, const char *flag, int max, int *out_count)
 
 // Takes one of the options of docs/options.md and sets it.
 bool take_option(Arguments *arguments, ampc_options *options);
+bool is_option_flag(const char *flag);
 
 // Takes a word that no flag claimed. NULL if it looks like one.
 const char *take_operand(Arguments *arguments);
@@ -53,6 +54,10 @@ bool parse_integer(const char *text, int64_t min, int64_t max, int64_t *out_valu
 bool is_listed(const char *(*name_at)(size_t index), const char *name);
 void print_option_help(void);
 void print_help_row(const char *prefix, const char *name, const char *summary);
+
+// ---- measure.c ----
+
+double seconds_now(void); // On a clock that never goes back.
 
 // ---- messages.c. These print to standard error. ----
 
@@ -72,6 +77,7 @@ const char *printable(Pool *pool, const char *text);
 
 const char *input_name(const char *path);                                  // For messages.
 const char *with_suffix(Pool *pool, const char *path, const char *suffix); // In place of its own.
+ExitStatus read_text(Pool *pool, const char *path, Bytes *out_text);
 ExitStatus read_module(const char *path, const ampc_options *options, ampc_module **out_module);
 
 // A regular file is mapped, so its data is read only when it is used.

@@ -128,7 +128,6 @@ typedef struct {
   bool is_on_terminal, has_open_line, has_warned;
 } Progress;
 
-double seconds_now(void);
 void start_progress(Progress *progress);
 void note_step(Progress *progress, Outcome outcome);
 

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <time.h>
 #include <unistd.h>
 
 static const double seconds_between_bars = 0.1, seconds_between_lines = 10;
@@ -16,12 +15,6 @@ static const double seconds_between_bars = 0.1, seconds_between_lines = 10;
 enum { STUCK_STEPS = 20 };
 enum { SMOOTHED_STEPS = 20 }; // The loss that is shown is a moving average over about so many.
 enum { LEAST_BAR = 5, MOST_BAR = 40, USUAL_COLUMNS = 80 };
-
-double seconds_now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
 
 void start_progress(Progress *p) {
   const char *terminal = getenv("TERM");
