@@ -23,6 +23,38 @@ AMPC_API ampc_status ampc_report_render(const ampc_report *report, const char *f
                                         const char **out_text);
 AMPC_API void ampc_report_free(ampc_report *report); // Accepts NULL.
 
+// ---- Tuning: docs/tune.md ----
+
+// One batch's results beside float32's, row-major. Those of the function come first, and then any
+// gradients, named as their arguments are. All is valid until the metric returns.
+typedef struct {
+  size_t batch, count;
+  const char *const *names;
+  const DLTensor *results, *references;
+} ampc_comparison;
+
+// Start from AMPC_TUNE_OPTIONS_INIT.
+typedef struct {
+  size_t struct_size;
+  double tolerance; // The greatest error on any batch. Default: 0.01.
+  bool gradients;   // The function returns a loss, and its gradients count too.
+
+  // Either may be NULL. They return 0, or anything else to stop with AMPC_HOST_FAILED. The metric
+  // takes the place of the relative error. `done` rises from 0 to 1, and `stage` is static.
+  int (*metric)(void *context, const ampc_comparison *comparison, double *out_error);
+  int (*progress)(void *context, const char *stage, double done);
+  void *context;
+} ampc_tune_options;
+
+#define AMPC_TUNE_OPTIONS_INIT {sizeof(ampc_tune_options), 0.01, false, NULL, NULL, NULL}
+
+// Runs the module on the CPU to find the fastest types within the tolerance. `inputs` holds all
+// those of the first batch, then those of the next. `options` may be NULL. If any assignment fits,
+// the report also has the formats "policy" and "lowest-policy", which are policy files.
+AMPC_API ampc_status ampc_tune(const ampc_module *module, const DLTensor *inputs,
+                               size_t batch_count, const ampc_tune_options *options,
+                               ampc_report **out_report);
+
 #ifdef __cplusplus
 }
 #endif

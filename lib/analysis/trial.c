@@ -27,7 +27,12 @@ struct Trial {
   int argument_count; // Of the model. Then come the loss scale and the gradients that arrive.
   Tensors arriving;
   HostFunction host;
+  GraphEdit *first_edit;
+  void *first_edit_data;
 
+  const Planner *planner;
+  ampc_kernel_time *times; // By step, while a run is profiled.
+  StepTimes profile;
   ampc_program *program;
   Constants *constants;
   FrameWord *frame;
@@ -54,6 +59,8 @@ static void refuse_externs(const Graph *graph) {
 static void read_function(void *data) {
   Trial *trial = data;
   Graph *graph = trial->graph = module_reread(&trial->cx, trial->module, &trial->options);
+  if (trial->first_edit)
+    trial->first_edit(graph, trial->first_edit_data);
   run_pass(graph, find_pass("autocast"));
   refuse_externs(graph);
   trial->argument_count = graph->arguments.count;
@@ -95,8 +102,17 @@ void trial_close(Trial *trial) {
 static void close_deferred(void *trial) { trial_close(trial); }
 
 Trial *trial_open(Context *cx, const ampc_module *module, const Options *options) {
+  return trial_open_edited(cx, module, options, NULL, NULL);
+}
+
+Trial *trial_open_edited(Context *cx, const ampc_module *module, const Options *options,
+                         GraphEdit *edit, void *data) {
   Trial *trial = NEW(cx, Trial);
-  *trial = (Trial){.outer = cx, .module = module, .options = *options};
+  *trial = (Trial){.outer = cx,
+                   .module = module,
+                   .options = *options,
+                   .first_edit = edit,
+                   .first_edit_data = data};
   trial->options.target = TARGET_CPU;
   trial->options.train = false;
   trial->options.optimizer = OPTIMIZER_DEFAULT;
@@ -305,7 +321,7 @@ static void compile(Trial *trial) {
   Graph *graph = trial->graph;
   for (int i = 0; i < graph->arguments.count; i++)
     graph->arguments.items[i].requires_grad = false;
-  const Planner *planner = compile_graph(graph);
+  const Planner *planner = trial->planner = compile_graph(graph);
   Text object = plan_code(planner, CODE_OBJECT);
   fail_unless_ok(cx, program_create(&planner->plan, cpu_choose_level(cx, trial->options.cpu),
                                     object.items, (size_t)object.count, &trial->program));
@@ -351,7 +367,8 @@ static void run(void *data) {
                        .device = &cpu,
                        .constants = (char *)trial->constants,
                        .threads = threads,
-                       .host = trial->host};
+                       .host = trial->host,
+                       .times = trial->times};
   fail_unless_ok(&trial->cx, call_launch(&trial->call, trial->frame, bind_and_run));
 }
 
@@ -360,6 +377,26 @@ Tensors trial_run(Trial *trial, Tensors inputs, double loss_scale) {
   trial->loss_scale = (float)loss_scale;
   attempt(trial, run);
   return (Tensors){trial->results, (size_t)trial->graph->results.count};
+}
+
+static void profile(void *data) {
+  Trial *trial = data;
+  Steps steps = trial->planner->steps;
+  trial->times = NEW_ARRAY(&trial->cx, ampc_kernel_time, steps.count);
+  run(trial);
+  trial->profile = (StepTimes){0};
+  for (int i = 0; i < steps.count; i++)
+    if (trial->times[i].launches && steps.items[i].node)
+      PUSH(&trial->cx, trial->profile,
+           (StepTime){step_main_op(&steps.items[i])->origin, trial->times[i].seconds});
+  trial->times = NULL;
+}
+
+StepTimes trial_profile(Trial *trial, Tensors inputs, double loss_scale) {
+  trial->given = inputs;
+  trial->loss_scale = (float)loss_scale;
+  attempt(trial, profile);
+  return trial->profile;
 }
 
 // ---- Errors ----

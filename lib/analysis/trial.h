@@ -19,6 +19,11 @@ typedef struct Trial Trial;
 Trial *trial_open(Context *cx, const ampc_module *module, const Options *options);
 void trial_close(Trial *trial);
 
+// The same, with an edit before autocast. Arguments that it appends are inputs like any other.
+typedef void GraphEdit(Graph *graph, void *data);
+Trial *trial_open_edited(Context *cx, const ampc_module *module, const Options *options,
+                         GraphEdit *edit, void *data);
+
 // To be read. Before the first run it is as autocast and the functions below have left it. A
 // result's `kind` is data for the model's own, state for a write, and weight for a gradient.
 const Graph *trial_graph(const Trial *trial);
@@ -47,6 +52,16 @@ void trial_edit(Trial *trial, void (*edit)(Graph *graph, void *data), void *data
 // `inputs` are the arguments that are not weights, or else all of them. The first run compiles, and
 // with `freeze` it prepares the weights. The results are row-major, and last until the next run.
 Tensors trial_run(Trial *trial, Tensors inputs, double loss_scale);
+
+typedef struct {
+  Origin origin; // Of the op that it is best known by.
+  double seconds;
+} StepTime;
+
+typedef LIST(StepTime) StepTimes;
+
+// After a first run: runs again, and times each step. The list lasts as long as the trial.
+StepTimes trial_profile(Trial *trial, Tensors inputs, double loss_scale);
 
 // The squares of a floating result's distance from a reference, and of the reference.
 typedef struct {

@@ -66,14 +66,18 @@ static const Node *weightiest_op(const Node *fusion) {
   return main;
 }
 
+const Node *step_main_op(const Step *step) {
+  const Node *main = step->node->op == OP_FUSION ? weightiest_op(step->node) : NULL;
+  return main ? main : step->node;
+}
+
 static const char *step_origin(Context *cx, const Step *step) {
   const Node *node = step->node;
   if (!node)
     return "update of an input";
   if (!node->body)
     return message_at(cx, node->origin.location, format_string(cx, "'%s'", node->attrs.aten));
-  const Node *main = node->op == OP_FUSION ? weightiest_op(node) : node;
-  ENSURE(cx, main);
+  const Node *main = step_main_op(step);
   Text text = {0};
   Origin origin = main->origin;
   text_append(cx, &text, "%s", main->attrs.routine ? main->attrs.routine : node_info(main)->name);

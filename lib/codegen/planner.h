@@ -45,6 +45,9 @@ static inline Text plan_code(const Planner *p, CodeFormat format) {
   return p->backend->finish(p->backend, format);
 }
 
+// The op that a step with a node is best known by.
+const Node *step_main_op(const Step *step);
+
 // For people: the steps with their buffers, or with their kernel IR.
 const char *plan_text(const Planner *p, bool shows_kernels);
 

@@ -67,8 +67,8 @@ static bool path_ends_in(const char *path, const char *end) {
 }
 
 static bool is_in_module(ModuleGlob glob, const Node *node) {
-  const char *module = node->origin.module;
-  return module && (fnmatch(glob.self, module, 0) == 0 || fnmatch(glob.children, module, 0) == 0);
+  const char *module = node->origin.module ? node->origin.module : ""; // The model itself.
+  return fnmatch(glob.self, module, 0) == 0 || fnmatch(glob.children, module, 0) == 0;
 }
 
 static bool matches(const Pattern *pattern, const Node *node) {

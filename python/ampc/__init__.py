@@ -6,6 +6,7 @@ from ampc._export import export
 from ampc._load import load
 from ampc._report import Report
 from ampc._scaler import GradScaler
+from ampc._tune import Tuning, tune
 
 __all__ = [
     "Error",
@@ -13,8 +14,10 @@ __all__ = [
     "GradScaler",
     "Report",
     "ScalerWarning",
+    "Tuning",
     "export",
     "load",
+    "tune",
 ]
 
 _patches.allow_recurrent_layers()

@@ -42,12 +42,13 @@ class Subject:
         *,
         loss: Callable[[Any], Tensor] | None = None,
         trains: bool = False,
+        dynamic_shapes: Any = None,
     ) -> None:
         given = Options.parse(options)
         dtype = given.dtype or _capture.autocast_dtype() or torch.bfloat16
         example = _export.example_of(model, inputs, kwargs or {})
         example = dataclasses.replace(example, loss=loss, trains=trains or loss is not None)
-        dims = _dims.parse(None, example.tree, example.tensors)
+        dims = _dims.parse(dynamic_shapes, example.tree, example.tensors)
         exporter, self.text = _export.with_output_hooks(
             example, lambda: _export.run_once(example, dims, dtype)
         )
@@ -55,7 +56,7 @@ class Subject:
         self.module = _library.Module(self.text, self.settings)
         given.require_matches(self.module)
         self.inputs = example.tensors
-        self.weights = exporter.weights
+        self.weights, self.results = exporter.weights, exporter.results
 
     def set_weights(self) -> None:
         """Gives the module the weights' values, for an analysis that runs it."""

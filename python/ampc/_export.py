@@ -140,10 +140,11 @@ class _Exporter:
         self._point = _shapes.general_point(dims)
         self._sizes = _shapes.at(dims.sizes, self._point)
         self.weights = Weights(example.model)
+        self.results: _structure.Tree = ()
         self.warnings: dict[str, type[Warning]] = {}
 
     def run(self, *, finds_tie: bool = True, policy: str | None = None) -> str:
-        function, main, results = trace(
+        function, main, self.results = trace(
             self._example, self._ambient, self._sizes, self._sizes, self._translate
         )
         declared = _shapes.declared_sizes(self._dims, main)
@@ -164,7 +165,7 @@ class _Exporter:
             "amp.tied_to_dtype": tie and str(tie),
             "amp.policy": policy,
             "amp.requires": list(dict.fromkeys(requires)) or None,
-            "amp.metadata": _structure.Signature(self._example.tree, results).to_json(),
+            "amp.metadata": _structure.Signature(self._example.tree, self.results).to_json(),
         }
         return function.text({axis: symbols.size(x) for axis, x in declared.items()}, attributes)
 

@@ -41,6 +41,9 @@ class Region:
     enabled: bool
     dtype: torch.dtype | None
     number: int = 0  # Keeps neighbouring disabled regions apart, for `tune` to try each.
+    line: tuple[str, int] = field(
+        default=("", 0), compare=False
+    )  # Of its `with`, if that is known.
 
 
 @dataclass(frozen=True)

@@ -97,6 +97,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ampc_module_set_weight": (c_int, _HANDLE, c_char_p, POINTER(DLTensor)),
     "ampc_report_render": (c_int, _HANDLE, c_char_p, POINTER(c_char_p)),
     "ampc_report_free": (None, _HANDLE),
+    "ampc_tune": (c_int, _HANDLE, POINTER(DLTensor), c_size_t, c_void_p, _OUT),
     "ampc_policy_setting": (POINTER(_FileSetting), _HANDLE, c_size_t),
     "ampc_policy_pattern_applies": (c_int, _HANDLE, c_char_p, c_char_p, POINTER(ctypes.c_bool)),
     "ampc_training_describe": (c_int, _HANDLE, POINTER(c_char_p)),

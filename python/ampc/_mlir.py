@@ -102,7 +102,13 @@ class Printer:
         self._ops(ops, indent + "  ")
         self._yield(results, indent + "  ")
         self._lines.insert(first, f'{indent}{self._assignment(results)}"amp.autocast"() ({{')
-        self._lines.append(f"{indent}}}){self._dict(given)} : () -> ({self._types(results)})")
+        place = ops[0].place
+        line = (
+            place.region.line if place.region and place.region.line[0] else (place.file, place.line)
+        )
+        where = _location(Place(None, "", *line))
+        signature = f"() -> ({self._types(results)})"
+        self._lines.append(f"{indent}}}){self._dict(given)} : {signature}{where}")
 
     def _ops(self, ops: list[Op], indent: str) -> None:
         for op in ops:

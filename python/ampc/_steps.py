@@ -116,7 +116,8 @@ class _Recorder:
             dtype = dtype or (outer and outer.dtype)
             if dtype is None and self._ambient is None:
                 dtype = torch.bfloat16
-            self._regions[node] = Region(bool(enabled), dtype, 0 if enabled else len(self.steps))
+            number = 0 if enabled else len(self.steps)
+            self._regions[node] = Region(bool(enabled), dtype, number, _torch.source_line(node))
 
     def _is_size(self, value: Any) -> bool:
         """Whether a value is made of scalars that follow from the sizes of the inputs."""

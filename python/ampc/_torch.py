@@ -5,6 +5,7 @@ A new PyTorch release should break only this and `_patches`.
 
 import contextlib
 import functools
+import inspect
 import logging
 import re
 import traceback
@@ -21,6 +22,7 @@ import torch._dynamo
 import torch._guards
 from torch import Tensor, fx
 from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.variables.ctx_manager import AutocastModeVariable
 from torch._functorch.autograd_function import autograd_function_apply
 from torch._higher_order_ops.invoke_subgraph import invoke_subgraph
 from torch._higher_order_ops.wrap import tag_activation_checkpoint
@@ -149,6 +151,26 @@ def _authors_line(stack: str) -> tuple[str, int]:
 
 
 # ---- Tracing ----
+
+
+@contextlib.contextmanager
+def lines_on_regions() -> Iterator[None]:
+    """Gives the node that enters an autocast region the line of its `with`, as Dynamo does not."""
+    variable: Any = AutocastModeVariable
+    original = variable.enter
+
+    def enter(self: Any, tx: Any) -> Any:
+        result = original(self, tx)
+        # The line of a context manager's own `with` would stand for all its uses.
+        if not tx.f_code.co_flags & inspect.CO_GENERATOR:
+            self.proxy.meta["stack_trace"] = f'File "{tx.f_code.co_filename}", line {tx.lineno}'
+        return result
+
+    variable.enter = enter
+    try:
+        yield
+    finally:
+        variable.enter = original
 
 
 @contextlib.contextmanager

@@ -148,6 +148,7 @@ def trace(
                 # Choosing a library for a convolution would add guards on its sizes.
                 torch.backends.mkldnn.flags(False, None, None, None),
                 torch.backends.nnpack.flags(False),
+                _torch.lines_on_regions(),
             ):
                 compiled(example.model, tensors, args, kwargs, example.loss)
         except _Finished:

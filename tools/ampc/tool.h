@@ -23,6 +23,7 @@ ExitStatus run_compile(Pool *pool, Arguments *arguments);
 ExitStatus run_run(Pool *pool, Arguments *arguments);
 ExitStatus run_train(Pool *pool, Arguments *arguments);
 ExitStatus run_bench(Pool *pool, Arguments *arguments);
+ExitStatus run_tune(Pool *pool, Arguments *arguments);
 
 // ---- arguments.c ----
 
@@ -72,6 +73,11 @@ ExitStatus report_at(const char *place, ampc_status status);
 
 // Valid UTF-8 with no control characters: other bytes are spelled as in "\x1b".
 const char *printable(Pool *pool, const char *text);
+
+// ---- progress_bar.c ----
+
+bool errors_go_to_terminal(void); // One that can redraw a line.
+void draw_progress_bar(Pool *pool, const char *count, double done, const char *text);
 
 // ---- files.c. Each of these reports its own failure, and takes "-" for a standard stream. ----
 

@@ -4,21 +4,15 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 static const double seconds_between_bars = 0.1, seconds_between_lines = 10;
 
 // Skipping counts as permanent after this many steps in a row that could not lower the scale.
 enum { STUCK_STEPS = 20 };
 enum { SMOOTHED_STEPS = 20 }; // The loss that is shown is a moving average over about so many.
-enum { LEAST_BAR = 5, MOST_BAR = 40, USUAL_COLUMNS = 80 };
 
 void start_progress(Progress *p) {
-  const char *terminal = getenv("TERM");
-  p->is_on_terminal = isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
+  p->is_on_terminal = errors_go_to_terminal();
   p->first_step = p->shown_step = p->step;
   p->started = p->shown = seconds_now();
 }
@@ -39,28 +33,12 @@ static const char *figures(Pool *pool, const Progress *p) {
                      clock_text(pool, (double)(p->steps - p->step) / rate));
 }
 
-// A line that wrapped could not be redrawn, so the bar gives way first and then the text.
-static void draw_bar(Pool *pool, const Progress *p) {
-  struct winsize window;
-  bool is_known = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col;
-  int columns = (is_known ? window.ws_col : USUAL_COLUMNS) - 1;
-  const char *count = pool_format(pool, "%" PRId64 "/%" PRId64, p->step, p->steps);
-  const char *text = figures(pool, p), *bar = "";
-  int width = columns - (int)(strlen(count) + strlen(" [] ") + strlen(text));
-  width = width < MOST_BAR ? width : MOST_BAR;
-  if (width >= LEAST_BAR) {
-    char *cells = pool_format(pool, "[%*s]", width, "");
-    memset(cells + 1, '#', (size_t)(width * ((double)p->step / (double)p->steps)));
-    bar = cells;
-  }
-  fprintf(stderr, "\r%.*s\033[K", columns, pool_format(pool, "%s %s %s", count, bar, text));
-}
-
 static void show(Progress *p) {
   Pool pool = {0};
   p->shown = seconds_now();
   if (p->is_on_terminal)
-    draw_bar(&pool, p);
+    draw_progress_bar(&pool, pool_format(&pool, "%" PRId64 "/%" PRId64, p->step, p->steps),
+                      (double)p->step / (double)p->steps, figures(&pool, p));
   else
     fprintf(stderr, "step %" PRId64 "/%" PRId64 "  epoch %" PRId64 "  %s\n", p->step, p->steps,
             (p->step - 1) / p->steps_per_epoch + 1, figures(&pool, p));
