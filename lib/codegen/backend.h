@@ -2,10 +2,8 @@
 #ifndef AMPC_CODEGEN_BACKEND_H
 #define AMPC_CODEGEN_BACKEND_H
 
-#include "codegen/kernel.h"
+#include "codegen/chain.h"
 #include "runtime/plan.h"
-
-typedef LIST(int) BufferList;
 
 // A step of the plan, as runtime/plan.h describes it.
 typedef struct {
@@ -18,6 +16,7 @@ typedef struct {
   const Expr *scratch_bytes; // For each thread of the CPU. May be NULL.
   const Expr *flops;         // Of the matmuls of a CPU kernel, for profiles. May be NULL.
   const Kernel *kernel;      // Whose failures it reports, or NULL.
+  const Chain *chain;        // NULL unless it runs one.
   bool runs_once; // It reads only constants, and writes only temporaries that later actions read.
   const Expr *traffic; // The bytes that it reads and writes. The planner sets it.
 } Action;
@@ -45,6 +44,9 @@ struct Backend {
 
   // Call it once.
   Text (*finish)(Backend *backend, CodeFormat format);
+
+  // The planner gives the action its buffers, the chain's shared ones. NULL if it has no chains.
+  Action (*add_chain)(Backend *backend, const Chain *chain);
 };
 
 // That of the graph's options: its target, and on the CPU its instruction set.

@@ -140,6 +140,10 @@ const Expr *kernel_volume(const Kernel *k, AxisSet axes) {
   return volume;
 }
 
+const Expr *kernel_flops(const Kernel *k) {
+  return expr_scale(k->cx, kernel_volume(k, axes_below(k->axes.count)), 2);
+}
+
 const Expr *kernel_position(const Kernel *k, AxisSet axes) {
   const Expr *position = expr_int(k->cx, 0);
   FOR_EACH_AXIS (axis, axes) {

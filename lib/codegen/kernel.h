@@ -76,6 +76,7 @@ typedef struct {
   LIST(const char *) failures; // By the number of a check.
   MatmulPrecision precision;   // How far an f32 contraction may round its operands.
   bool overwrites_loads;       // A map stores where it has loaded, so no point may run twice.
+  bool keeps_right;            // Later calls of a contraction reuse its packed second operand.
   Map interned;
 } Kernel;
 
@@ -110,12 +111,22 @@ Scalars effect_inputs(const Kernel *k, Effect effect);
 AxisSet kernel_axes(const Kernel *k, AxisRole role);
 const Expr *kernel_volume(const Kernel *k, AxisSet axes);
 const Scalar *kernel_dot(const Kernel *k); // That of a contraction.
+const Expr *kernel_flops(const Kernel *k); // Those of its dot product.
 
 // The position of a point among all those of some axes, in row-major order.
 const Expr *kernel_position(const Kernel *k, AxisSet axes);
 
 // Whether a step along `outer` moves the index as far as all of `inner` does.
 bool index_runs_on(const Kernel *k, const Expr *index, int outer, int inner);
+
+// Returns the kernel as it was, and leaves it with no axes.
+Kernel kernel_take_axes(Kernel *k);
+const Expr *kernel_add_axis(Kernel *k, const Expr *extent, AxisRole role);
+
+// Rebuilds the scalars and effects of `k` from those of `old`, whose axis i becomes `axes[i]`.
+void kernel_substitute(Kernel *k, const Kernel *old, const Expr *const *axes);
+
+void kernel_split_axis(Kernel *k, int split, const Expr *outer, const Expr *inner);
 
 // Splits axes until indices are linear where they can be, gives them roles, sorts them by stride,
 // merges those that are contiguous, and drops scalars that no effect needs.

@@ -9,8 +9,8 @@
 
 typedef struct {
   Kernel *to;
-  const Expr *axes[MAX_AXES]; // What each old axis becomes.
-  const Scalar **scalars;     // And each old scalar.
+  const Expr *const *axes; // What each old axis becomes.
+  const Scalar **scalars;  // And each old scalar.
   Map done;
 } Substitution;
 
@@ -40,14 +40,13 @@ static bool *find_live(const Kernel *k) {
   return is_live;
 }
 
-// Rebuilds `k` from `old`. The caller has put the new axes in place.
-static void substitute(Kernel *k, const Kernel *old, Substitution *sub) {
+void kernel_substitute(Kernel *k, const Kernel *old, const Expr *const *axes) {
   Context *cx = k->cx;
+  Substitution *sub = &(Substitution){
+      .to = k, .axes = axes, .scalars = NEW_ARRAY(cx, const Scalar *, old->scalars.count)};
   const bool *is_live = find_live(old);
   k->scalars = (Scalars){0};
   k->interned = (Map){0};
-  sub->to = k;
-  sub->scalars = NEW_ARRAY(cx, const Scalar *, old->scalars.count);
   FOR_EACH (s, old->scalars) {
     if (!is_live[s->id])
       continue;
@@ -57,6 +56,8 @@ static void substitute(Kernel *k, const Kernel *old, Substitution *sub) {
       copy.operands[i] = sub->scalars[s->operands[i]->id];
     sub->scalars[s->id] = scalar_intern(k, copy);
   }
+  k->effects.items = COPY_ARRAY(cx, Effect, old->effects.items, old->effects.count);
+  k->effects.count = k->effects.capacity = old->effects.count;
   for (int i = 0; i < k->effects.count; i++) {
     Effect *effect = &k->effects.items[i];
     effect->value = sub->scalars[effect->value->id];
@@ -64,15 +65,14 @@ static void substitute(Kernel *k, const Kernel *old, Substitution *sub) {
   }
 }
 
-// Returns the kernel as it was, and leaves it with no axes.
-static Kernel take_axes(Kernel *k) {
+Kernel kernel_take_axes(Kernel *k) {
   Kernel old = *k;
   k->axes.items = NULL;
   k->axes.count = k->axes.capacity = 0;
   return old;
 }
 
-static const Expr *add_axis(Kernel *k, const Expr *extent, AxisRole role) {
+const Expr *kernel_add_axis(Kernel *k, const Expr *extent, AxisRole role) {
   PUSH(k->cx, k->axes, (Axis){extent, role});
   return expr_axis(k->cx, k->axes.count - 1, extent);
 }
@@ -109,6 +109,19 @@ static void find_split(const Atom *atom, void *data) {
                    atom->right};
 }
 
+void kernel_split_axis(Kernel *k, int split, const Expr *outer, const Expr *inner) {
+  Kernel old = kernel_take_axes(k);
+  const Expr *axes[MAX_AXES] = {0};
+  for (int a = 0; a < old.axes.count; a++) {
+    Axis axis = old.axes.items[a];
+    axes[a] = kernel_add_axis(k, a == split ? outer : axis.extent, axis.role);
+    if (a == split)
+      axes[a] =
+          expr_add(k->cx, expr_mul(k->cx, axes[a], inner), kernel_add_axis(k, inner, axis.role));
+  }
+  kernel_substitute(k, &old, axes);
+}
+
 // An index with `i // 8` in it becomes linear when i is written as 8 * outer + inner.
 static bool split_an_axis(Kernel *k) {
   Split split = {.cx = k->cx};
@@ -118,16 +131,7 @@ static bool split_an_axis(Kernel *k) {
     expr_visit(k->cx, index, find_split, &split, &seen);
   if (!split.outer || k->axes.count >= MAX_AXES - 2)
     return false;
-  Kernel old = take_axes(k);
-  Substitution sub = {0};
-  for (int a = 0; a < old.axes.count; a++) {
-    Axis axis = old.axes.items[a];
-    sub.axes[a] = add_axis(k, a == split.axis ? split.outer : axis.extent, axis.role);
-    if (a == split.axis)
-      sub.axes[a] = expr_add(k->cx, expr_mul(k->cx, sub.axes[a], split.inner),
-                             add_axis(k, split.inner, axis.role));
-  }
-  substitute(k, &old, &sub);
+  kernel_split_axis(k, split.axis, split.outer, split.inner);
   return true;
 }
 
@@ -214,20 +218,20 @@ static void sort_and_merge(Kernel *k) {
   }
   qsort(ranks, (size_t)k->axes.count, sizeof *ranks, compare_ranks);
 
-  Kernel old = take_axes(k);
-  Substitution sub = {0};
+  Kernel old = kernel_take_axes(k);
+  const Expr *axes[MAX_AXES] = {0};
   const Expr *extent = expr_int(cx, 1);
   for (int i = 0; i < old.axes.count; i++) {
     int axis = ranks[i].axis;
     extent = expr_mul(cx, extent, old.axes.items[axis].extent);
     // The innermost of a contiguous run counts on through the others.
-    sub.axes[axis] = expr_int(cx, 0);
+    axes[axis] = expr_int(cx, 0);
     if (i + 1 == old.axes.count || !can_merge(&old, indices, axis, ranks[i + 1].axis)) {
-      sub.axes[axis] = add_axis(k, extent, ranks[i].role);
+      axes[axis] = kernel_add_axis(k, extent, ranks[i].role);
       extent = expr_int(cx, 1);
     }
   }
-  substitute(k, &old, &sub);
+  kernel_substitute(k, &old, axes);
 }
 
 void kernel_normalize(Kernel *k) {

@@ -8,6 +8,7 @@
 typedef struct {
   Planner *p;
   int *buffer_of;           // By value: 1 + its buffer.
+  const int *reads;         // By value.
   const Value **overwrites; // By value: the argument whose memory it may take, or NULL.
   Steps *prologue, *steps;
   Steps *before_loop; // NULL outside loops.
@@ -21,8 +22,24 @@ int add_bound(const Lister *l, Type type, Sizes strides);
 // Those of the operands and then of the results, which get one unless they have one.
 BufferList node_buffers(const Lister *l, const Node *node);
 
+void list_kernel(const Lister *l, const Node *node, const Kernel *k, BufferList buffers);
 void list_copy(const Lister *l, const Node *node, int from, int to);
 void list_block(const Lister *l, const Block *block);
+
+// ---- plan_chains.c ----
+
+// A kernel that is lowered but not listed, as it may yet join a chain.
+typedef struct {
+  const Node *node;
+  Kernel *k;
+  BufferList buffers;
+  bool is_whole; // It is its node's only kernel.
+} Waiting;
+
+typedef LIST(Waiting) Queue;
+
+// Empties the queue.
+void list_waiting(const Lister *l, Queue *queue);
 
 // ---- plan_traffic.c ----
 
@@ -33,6 +50,7 @@ const Expr *step_traffic(const Planner *p, const Kernel *k, BufferList buffers,
 
 // ---- plan_updates.c ----
 
+bool only_views(const Node *node); // Whether it is a fusion of views alone.
 const Value **find_overwrites(const Graph *graph);
 
 // Where it is safe, changes a fusion's only kernel and its buffers so that results go to those.

@@ -44,11 +44,9 @@ static const Expr *view_offset(Context *cx, const Value *view, Sizes base, Sizes
 bool list_view(const Lister *l, const Node *fusion) {
   Context *cx = l->p->cx;
   const Value *result = node_result(fusion);
-  FOR_EACH (node, fusion->body->nodes)
-    if (node_info(node)->kind != KIND_VIEW)
-      return false;
-  if (fusion->attrs.prologue || fusion->results.count != 1 || l->buffer_of[result->id] ||
-      node_operand(fusion, 0)->type.is_number || is_returned(l->p->graph, result))
+  if (!only_views(fusion) || fusion->attrs.prologue || fusion->results.count != 1 ||
+      l->buffer_of[result->id] || node_operand(fusion, 0)->type.is_number ||
+      is_returned(l->p->graph, result))
     return false;
   int base = l->buffer_of[node_operand(fusion, 0)->id] - 1;
   Sizes strides = {NEW_ARRAY(cx, const Expr *, result->type.rank), result->type.rank};

@@ -61,6 +61,7 @@ BufferList node_buffers(const Lister *l, const Node *node) {
       int minor = node->op == OP_FUSION ? value_minor(node->body->yields.items[i]) : -1;
       int index = add_temporary(l, result->type, minor);
       Buffer *buffer = &l->p->buffers.items[index];
+      buffer->reads = l->reads[result->id];
       buffer->is_constant = node->attrs.prologue;
       buffer->place = node->op == OP_EXTERN ? PLACE_HOST : buffer->place;
       l->buffer_of[result->id] = 1 + index;
@@ -97,7 +98,7 @@ static Steps *steps_for_once(const Lister *l, Recipe recipe, BufferList buffers)
   return l->prologue;
 }
 
-static void list_kernel(const Lister *l, const Node *node, const Kernel *k, BufferList buffers) {
+void list_kernel(const Lister *l, const Node *node, const Kernel *k, BufferList buffers) {
   Planner *p = l->p;
   bool *is_constant = NEW_ARRAY(p->cx, bool, buffers.count);
   bool *is_aligned = NEW_ARRAY(p->cx, bool, buffers.count);
@@ -134,13 +135,16 @@ void list_copy(const Lister *l, const Node *node, int from, int to) {
   list_kernel(l, node, lower_copy(l->p->graph, type, strides_of(l->p, buffers)), buffers);
 }
 
-static void list_fusion(const Lister *l, const Node *node) {
+static void list_fusion(const Lister *l, const Node *node, Queue *queue) {
   BufferList buffers = node_buffers(l, node);
   Kernels kernels = lower_fusion(l->p->graph, node, strides_of(l->p, buffers));
   if (kernels.count == 1)
     overwrite_state(l, node, kernels.items[0], buffers);
   FOR_EACH (k, kernels)
-    list_kernel(l, node, k, buffers);
+    if (node->attrs.prologue)
+      list_kernel(l, node, k, buffers);
+    else
+      PUSH(l->p->cx, *queue, (Waiting){node, k, buffers, kernels.count == 1});
 }
 
 // ---- The function ----
@@ -164,7 +168,10 @@ static void list_extern(const Lister *l, const Node *node) {
 }
 
 void list_block(const Lister *l, const Block *block) {
+  Queue queue = {0};
   FOR_EACH (node, block->nodes) {
+    if (node->op != OP_FUSION || only_views(node))
+      list_waiting(l, &queue);
     if (node->op == OP_EXTERN)
       list_extern(l, node);
     else if (node->op == OP_SCAN)
@@ -172,8 +179,20 @@ void list_block(const Lister *l, const Block *block) {
     else if (node->op == OP_LIBRARY)
       list_library(l, node);
     else if (!list_view(l, node))
-      list_fusion(l, node);
+      list_fusion(l, node, &queue);
   }
+  list_waiting(l, &queue);
+}
+
+static void count_reads(const Block *block, int *reads) {
+  FOR_EACH (node, block->nodes) {
+    FOR_EACH (operand, node->operands)
+      reads[operand->id]++;
+    if (node->body && node->op != OP_FUSION)
+      count_reads(node->body, reads);
+  }
+  FOR_EACH (value, block->yields)
+    reads[value->id]++;
 }
 
 static void note_given(const Atom *atom, void *data) {
@@ -208,7 +227,10 @@ static void write_arguments(const Lister *l) {
 void list_steps(Planner *p) {
   Graph *graph = p->graph;
   Steps prologue = {0}, steps = {0};
+  int *reads = NEW_ARRAY(p->cx, int, graph->value_count);
+  count_reads(&graph->body, reads);
   Lister l = {.p = p,
+              .reads = reads,
               .buffer_of = NEW_ARRAY(p->cx, int, graph->value_count),
               .overwrites = find_overwrites(graph),
               .prologue = &prologue,

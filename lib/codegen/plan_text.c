@@ -43,6 +43,8 @@ static void print_step(const Planner *p, Text *text, const Action *action, bool 
   text_append(p->cx, text, "\n");
   if (shows_kernel && action->kernel)
     text_append(p->cx, text, "%s", kernel_text(action->kernel));
+  if (shows_kernel && action->chain)
+    text_append(p->cx, text, "%s", chain_text(action->chain));
 }
 
 const char *plan_text(const Planner *p, bool shows_kernels) {

@@ -3,7 +3,7 @@
 // fails must leave them whole.
 #include "codegen/lister.h"
 
-static bool only_views(const Node *node) {
+bool only_views(const Node *node) {
   if (node->op != OP_FUSION)
     return false;
   FOR_EACH (part, node->body->nodes)

@@ -12,6 +12,7 @@ typedef struct {
   bool is_constant;
   bool is_described; // It is shown as a tensor, to the host or the caller.
   int base;          // The buffer that it is a view of, or NO_BUFFER.
+  int reads;         // By nodes and as a result, if it is a temporary.
   int loop_depth;    // How many loops it changes in.
   int stage;         // That of its first step.
   int first_step, last_step;

@@ -162,7 +162,8 @@ Contraction plan_contraction(const CpuModule *m, const Kernel *k, int buffer_cou
   c.epilogue_lanes = choose_epilogue_lanes(k, &c);
   c.packs_constants = reads_only_constants(k, c.dot->operands[1], is_constant);
   // With a single block of rows each panel is used once, so it need never leave the cache.
-  c.packs_in_place = !c.packs_constants && expr_at_most(cx, c.rows, expr_int(cx, MAX_BLOCK_ROWS));
+  c.packs_in_place = !c.packs_constants && !k->keeps_right &&
+                     expr_at_most(cx, c.rows, expr_int(cx, MAX_BLOCK_ROWS));
   c.block_rows = choose_block_rows(m, k, &c);
   return c;
 }

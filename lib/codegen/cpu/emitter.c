@@ -39,8 +39,8 @@ void end_function(Emitter *e, Ref result) {
 Emitter begin_kernel(CpuModule *m, const Kernel *k, int buffer_count, const char *kind) {
   Context *cx = m->cx;
   CpuFunction *info = NEW(cx, CpuFunction);
-  info->number = m->function_count++;
-  info->name = format_string(cx, "%s_%d", kind, info->number);
+  info->number = -1;
+  info->name = format_string(cx, "%s_%d", kind, m->function_count++);
   info->work = info->scratch_bytes = expr_int(cx, 0);
   info->touches = NEW_ARRAY(cx, bool, buffer_count + 1);
 

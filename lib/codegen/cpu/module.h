@@ -10,7 +10,7 @@
 // A KernelFunction of the object. Its buffers are the kernel's, and then the packed one.
 typedef struct {
   const char *name;
-  int number;
+  int number; // Among those that steps call, or -1.
   const Expr *work, *scratch_bytes;
   bool *touches; // By buffer.
 } CpuFunction;
@@ -34,8 +34,8 @@ typedef struct {
   LLVMTargetMachineRef machine;
   LLVMBuilderRef builder;
   LLVMTypeRef i1, i8, i16, i32, i64, f32, pointer, nothing;
-  Map kernels;
-  int function_count;
+  Map kernels, chains;
+  int function_count, called_count;
 } CpuModule;
 
 CpuModule *cpu_module_create(Context *cx, CpuLevel level, bool narrows);

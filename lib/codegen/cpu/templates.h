@@ -1,4 +1,4 @@
-// The two shapes that CPU kernels take.
+// The shapes that CPU kernels take.
 #ifndef AMPC_CODEGEN_CPU_TEMPLATES_H
 #define AMPC_CODEGEN_CPU_TEMPLATES_H
 
@@ -13,6 +13,9 @@ CpuKernel emit_contraction(CpuModule *m, const Kernel *k, int buffer_count,
 
 // The kernel as a contraction, if it is a reduction that tiles do faster; otherwise itself.
 const Kernel *prefer_contraction(const Kernel *k, const bool *is_constant);
+
+// `code` is by link.
+CpuFunction *emit_chain(CpuModule *m, const Chain *chain, const CpuKernel *const *code);
 
 // A guess at the instructions that one scalar takes.
 int scalar_cost(const Scalar *s);

@@ -113,6 +113,6 @@ static Text finish(Backend *backend, CodeFormat format) {
 Backend *cuda_backend_create(Context *cx, const Options *options) {
   CudaModule *m = NEW(cx, CudaModule);
   ENSURE(cx, options->archs.count);
-  *m = (CudaModule){{CUDA_ALIGNMENT, add_kernel, finish}, .cx = cx, .options = options};
+  *m = (CudaModule){{CUDA_ALIGNMENT, add_kernel, finish, NULL}, .cx = cx, .options = options};
   return &m->backend;
 }
