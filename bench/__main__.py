@@ -33,7 +33,8 @@ def _parser() -> argparse.ArgumentParser:
         "names",
         nargs="*",
         metavar="NAME",
-        help="of bench/workloads.py, or overhead, layers or scaler (default: all)",
+        help="of bench/workloads.py, or overhead, layers or scaler (default: all of these); "
+        "or of bench/other_workloads.py",
     )
     add("--mode", choices=MODES, help="time only this (default: both)")
     add("--device", choices=["cpu", "cuda"], default=Settings.device)
@@ -87,16 +88,18 @@ def main() -> int:
     restrict_pytorch(settings.isa)
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or each measure of memory prints two lines.
     with empty_caches(keep_inductors=arguments.keep_cache) as caches:
+        from bench.other_workloads import OTHER_WORKLOADS
         from bench.probes import PROBES
         from bench.run import run
         from bench.workloads import WORKLOADS
 
-        known = [*WORKLOADS, *PROBES, "scaler"]
+        usual = [*WORKLOADS, *PROBES, "scaler"]
+        known = [*usual, *OTHER_WORKLOADS]
         for name in arguments.names:
             if name not in known:
                 parser.error(f"no workload '{name}'; there are {', '.join(known)}")
         modes = [arguments.mode] if arguments.mode else MODES
-        names = list(dict.fromkeys(arguments.names or known))
+        names = list(dict.fromkeys(arguments.names or usual))
         return run(names, modes, settings, caches, as_json=arguments.json, path=arguments.save)
 
 

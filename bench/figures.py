@@ -86,16 +86,16 @@ def floors(rows: Rows) -> Table | None:
     rated = rated_kernels(rows)
     if not rated:
         return None
-    every = [x for kernels in rated.values() for x in kernels]
-    peak = ratio(sum(x["flops"] for x in every), sum(x["flop_seconds"] for x in every))
-    at_peak = f"matmuls at {peak / 1e9:.0f} GFLOP/s, or " if peak else ""
-    title = f"ampc's floor, in ms: for each kernel, its {at_peak}bytes as a plain copy"
-    table = Table(title, ("matmuls", "bytes", "floor", "kernels", "over the floor"))
+    title = "ampc's floor, in ms: for each kernel, its matmuls at the peak or its bytes as a copy"
+    columns = "peak, GFLOP/s", "matmuls", "bytes", "floor", "kernels", "over the floor"
+    table = Table(title, columns)
     for workload, kernels in rated.items():
         least, taken = sum(map(floor, kernels)), sum(x["seconds"] for x in kernels)
-        parts = sum(x["flop_seconds"] for x in kernels), sum(x["copy_seconds"] for x in kernels)
-        cells = [figure(x, MS) for x in (*parts, least, taken)]
-        table.add(workload, cells, ratio(taken, least))
+        matmuls = sum(x["flop_seconds"] for x in kernels)
+        copies = sum(x["copy_seconds"] for x in kernels)
+        peak = figure(ratio(sum(x["flops"] for x in kernels), matmuls), 1e9, 0)
+        cells = [figure(x, MS) for x in (matmuls, copies, least, taken)]
+        table.add(workload, [peak, *cells], ratio(taken, least))
     return table
 
 

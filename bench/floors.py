@@ -18,14 +18,13 @@ from bench.timing import Call, find_hopeless, time_interleaved
 from bench.workloads import Workload
 
 PEAK_ROWS, PEAK_INNER, PEAK_COLUMNS = 384, 1024, 1536  # Whole tiles on every instruction set.
-PEAK_SECONDS = 0.5
+PEAK_SECONDS = 0.15
 PROFILED_CALLS = 5
 COPIES = 8
 SMALLEST_COPY = 2**19  # Below this, the call would be timed and not the copy.
 COPY_SIZES_PER_DOUBLING = 4
 
 
-@functools.cache
 def peak_flops(dtype: str, isa: str) -> float:
     """The best rate of anyone's large matmul, per second."""
     settings = Settings(dtype=dtype, isa=isa)
@@ -70,7 +69,9 @@ def rate_kernels(call: Call, settings: Settings) -> list[Kernel]:
         known = merged.get((program, step.name))
         merged[program, step.name] = _sum(known, step) if known else step
 
+    # Both are measured anew for each workload, as a shared machine's speed drifts.
     bandwidth = functools.cache(_copy_bandwidth)
+    peak = functools.cache(functools.partial(peak_flops, settings.dtype, settings.isa))
     return [
         Kernel(
             origin=f"{step.name}: {step.origin}",
@@ -78,7 +79,7 @@ def rate_kernels(call: Call, settings: Settings) -> list[Kernel]:
             seconds=step.seconds,
             flops=step.flops,
             bytes=step.bytes,
-            flop_seconds=step.flops and step.flops / peak_flops(settings.dtype, settings.isa),
+            flop_seconds=step.flops and step.flops / peak(),
             copy_seconds=_copy_seconds(step, bandwidth),
         )
         for step in merged.values()

@@ -23,7 +23,7 @@ import torch
 
 from bench import report
 from bench.machine import describe_machine
-from bench.results import Outcome, Results, ampc_failed
+from bench.results import Outcome, Results, Row, ampc_failed
 from bench.settings import MODES, Settings
 from bench.workloads import WORKLOADS
 
@@ -116,7 +116,7 @@ def show_results(jobs: dict[tuple[str, str], Job], settings: Settings) -> bool:
     is_right = True
     for mode in MODES:
         own = dataclasses.replace(settings, mode=mode)
-        rows = {
+        rows: dict[str, Row] = {
             name: {who: Outcome(**fields) for who, fields in result.items()}
             for (name, kind), result in results.items()
             if kind == mode

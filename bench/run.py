@@ -10,6 +10,7 @@ from bench import report, scaler
 from bench.caches import point_inductor_at
 from bench.machine import describe_machine, find_inductor_isa
 from bench.measure import measure, warm_up_compilers
+from bench.other_workloads import OTHER_WORKLOADS
 from bench.probes import PROBES, Probe
 from bench.results import Results, Row, ampc_failed
 from bench.second_process import compile_again, second_process
@@ -69,7 +70,7 @@ def run(
                 if name in PROBES:
                     results.probes |= _probe(PROBES[name], in_mode, caches)
                 else:
-                    build = WORKLOADS[name]
+                    build = (WORKLOADS | OTHER_WORKLOADS)[name]
                     row = results.workloads[name] = _measure(name, build, in_mode, caches)
                     show(report.time_line(name, row))
                     if settings.second_process and "ampc" in row and row["ampc"].best:

@@ -173,7 +173,7 @@ def test_kernels_are_rated_by_their_flops_and_bytes(monkeypatch, mode, matmuls):
     assert sum(x["flops"] for x in kernels) == flops
     assert sum(x["bytes"] for x in kernels) >= 4 * 24 * 32 + 2 * 32 * 40 + 2 * 24 * 40
     rows = {"w": {"ampc": Outcome(kernels=kernels)}}
-    assert figures.floors(rows).rows["w"][0] == f"{flops / 1e3:.2f}"
+    assert figures.floors(rows).rows["w"][1] == f"{flops / 1e3:.2f}"
 
 
 def test_compile_time_leaves_out_dynamo_and_the_call(monkeypatch):
