@@ -163,15 +163,17 @@ def test_means_are_geometric_and_leave_out_missing_times():
     assert means["fastest"] == {"ratio": pytest.approx(1.0), "workloads": 2}
 
 
-@pytest.mark.parametrize(("mode", "matmuls"), [("inference", 1), ("training", 3)])
-def test_kernels_are_rated_by_their_flops_and_bytes(monkeypatch, mode, matmuls):
+@pytest.mark.parametrize(
+    ("mode", "count", "matmuls"), [("inference", 24, 1), ("inference", 1, 1), ("training", 24, 3)]
+)
+def test_kernels_are_rated_by_their_flops_and_bytes(monkeypatch, mode, count, matmuls):
     monkeypatch.setattr(floors, "peak_flops", lambda *_: 1e6)
-    x = torch.randn(24, 32, requires_grad=True)
+    x = torch.randn(count, 32, requires_grad=True)
     workload, settings = Workload(nn.Linear(32, 40), (x,), torch.sum), Settings(mode=mode)
     kernels = floors.rate_kernels(calls.make_call(CONTENDERS["ampc"], workload, settings), settings)
-    flops = matmuls * 2 * 24 * 32 * 40
+    flops = matmuls * 2 * count * 32 * 40
     assert sum(x["flops"] for x in kernels) == flops
-    assert sum(x["bytes"] for x in kernels) >= 4 * 24 * 32 + 2 * 32 * 40 + 2 * 24 * 40
+    assert sum(x["bytes"] for x in kernels) >= 4 * count * 32 + 2 * 32 * 40 + 2 * count * 40
     rows = {"w": {"ampc": Outcome(kernels=kernels)}}
     assert figures.floors(rows).rows["w"][1] == f"{flops / 1e3:.2f}"
 

@@ -50,7 +50,7 @@ static Recipe add_kernel(Backend *backend, const Kernel *k, int buffer_count,
     PUSH(cx, recipe.actions, pack);
   }
   Action main = call_of(module, code->main, k, buffer_count);
-  main.flops = k->kind == KERNEL_CONTRACTION ? kernel_flops(k) : NULL;
+  main.flops = kernel_dot(k) ? kernel_flops(k) : NULL;
   PUSH(cx, recipe.actions, main);
   return recipe;
 }
