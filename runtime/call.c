@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { UNKNOWN = -1 };
+enum { UNKNOWN = -1, LEAST_WORTH_BORROWING = 128 << 10 };
 
 static ampc_status too_large(void) {
   return set_error(AMPC_INVALID_INPUT, "error: a size does not fit in 64 bits");
@@ -112,6 +112,8 @@ static ampc_status allocate(Workspace *workspace, bool is_on_gpu, int64_t bytes,
 }
 
 ampc_status call_allocate(Call *call, int64_t bytes, char **out_memory) {
+  if (call->borrows && bytes < LEAST_WORTH_BORROWING)
+    return call_allocate_on_cpu(call, bytes, out_memory);
   return allocate(call->memory, call->program->cuda != NULL, bytes, out_memory);
 }
 
@@ -147,6 +149,18 @@ static ampc_status allocate_late_results(Call *call, int stage) {
   return AMPC_OK;
 }
 
+// malloc maps a large block anew each time, and its page faults cost more than most kernels.
+static void advise_on_results(const Call *call) {
+  const Plan *plan = call->plan;
+  for (int32_t i = plan->head.argument_count; i < plan->ports.count; i++) {
+    const PlanBuffer *buffer = &plan->buffers.items[i];
+    size_t bytes = call->addresses[i] && buffer->place == PLACE_FRAME ? buffer->dtype.bits / 8 : 0;
+    for (int d = 0; bytes && d < buffer->rank; d++)
+      bytes *= (size_t)call->sizes[plan->lists.items[buffer->shape + d]];
+    prefer_huge_pages(call->addresses[i], bytes);
+  }
+}
+
 ampc_status call_allocate_stage(Call *call, int stage, bool has_fallbacks, int64_t scratch_bytes,
                                 char **out_scratch) {
   const PlanStage *listed = &call->plan->stages.items[stage];
@@ -159,6 +173,10 @@ ampc_status call_allocate_stage(Call *call, int stage, bool has_fallbacks, int64
     TRY(call_allocate(call, bytes, &arena));
   else // Its buffers are empty, so any address will do.
     arena = UNREAD_ADDRESS;
+  if (call->borrows) {
+    prefer_huge_pages(arena, (size_t)bytes);
+    advise_on_results(call);
+  }
   call_place_buffers(call, stage, arena);
   *out_scratch = arena + (bytes - scratch_bytes);
   return allocate_late_results(call, stage);
@@ -230,6 +248,8 @@ ampc_status call_run_prologue(Call *call) {
 }
 
 ampc_status call_run(Call *call) {
+  if (call->only_stage)
+    return run_stage(call, call->only_stage);
   for (int stage = FIRST_STAGE; stage < call->plan->stages.count; stage++)
     TRY(run_stage(call, stage));
   return AMPC_OK;

@@ -15,9 +15,11 @@ struct Call {
   Device *device;       // It has been entered.
   Workspace *workspace; // On the CPU.
   Workspace *memory;    // On the device.
+  bool borrows;         // That is the CPU's, and new for each call, as the results are.
   char *constants;
   int threads;
   HostFunction host;
+  int only_stage;          // The one to run, or 0 for all.
   ampc_kernel_time *times; // By step, added to if not NULL.
 
   // Set by call_start. The caller then gives the symbols in `sizes`, and the arguments and results

@@ -51,6 +51,13 @@ static ampc_status read_frame(Call *call, const FrameWord *frame, bool reads_sym
       return set_error(AMPC_INVALID_INPUT, "error: the size '%s' cannot be %" PRId64,
                        ampc_launch_symbol_name(call->program, i), call->sizes[i]);
   }
+  int stages = reads_symbols ? ampc_launch_stage_count(call->program) : 1;
+  if (stages == 1)
+    return AMPC_OK;
+  int64_t stage = frame[plan->ports.count + plan->symbols.count].value;
+  if (stage < 0 || stage >= stages)
+    return set_error(AMPC_INVALID_INPUT, "error: the program has no stage %" PRId64, stage);
+  call->only_stage = FIRST_STAGE + (int)stage;
   return AMPC_OK;
 }
 
@@ -115,12 +122,32 @@ static ampc_status launch_profiled(Call call, const FrameWord *frame, Profiler *
   return status;
 }
 
+static ampc_status launch_steps(Call call, const FrameWord *frame) {
+  return thread_profiler ? launch_profiled(call, frame, thread_profiler)
+                         : launch_on_cpu(call, frame, call_run);
+}
+
 ampc_status ampc_launch(const ampc_program *program, const Constants *constants,
                         const FrameWord *frame, int threads, HostFunction host) {
   Call call = {
       .program = program, .constants = (char *)constants, .threads = threads, .host = host};
-  return thread_profiler ? launch_profiled(call, frame, thread_profiler)
-                         : launch_on_cpu(call, frame, call_run);
+  return launch_steps(call, frame);
+}
+
+ampc_status ampc_launch_borrowing(const ampc_program *program, const Constants *constants,
+                                  const FrameWord *frame, int threads, LendMemory *lend,
+                                  void *context, HostFunction host) {
+  keep_freed_memory_mapped();
+  Workspace borrowed = {.allocator = {.allocate = lend, .context = context}};
+  Call call = {.program = program,
+               .memory = &borrowed,
+               .borrows = true,
+               .constants = (char *)constants,
+               .threads = threads,
+               .host = host};
+  ampc_status status = launch_steps(call, frame);
+  workspace_free(&borrowed);
+  return status;
 }
 
 // ---- What a caller must know of a program ----
@@ -141,4 +168,30 @@ const char *ampc_launch_symbol_name(const ampc_program *program, int index) {
 
 void ampc_launch_result_dtype(const ampc_program *program, int index, DLDataType *out) {
   *out = program->plan.buffers.items[program->plan.head.argument_count + index].dtype;
+}
+
+// The stages that follow from an extern's sizes all run in one launch.
+int ampc_launch_stage_count(const ampc_program *program) {
+  const Plan *plan = &program->plan;
+  for (int i = 0; i < plan->symbols.count; i++)
+    if (plan->sizes.items[i].right)
+      return 1;
+  return plan->stages.count - FIRST_STAGE;
+}
+
+int ampc_launch_port_count(const ampc_program *program) { return program->plan.ports.count; }
+
+void ampc_launch_stage_ports(const ampc_program *program, int stage, bool *out_is_used) {
+  const Plan *plan = &program->plan;
+  memset(out_is_used, 0, (size_t)plan->ports.count * sizeof *out_is_used);
+  Range steps = plan->stages.items[FIRST_STAGE + stage].steps;
+  for (int s = steps.first; s < steps.end; s++)
+    for (int i = plan->steps.items[s].buffers.first; i < plan->steps.items[s].buffers.end; i++)
+      if (plan->lists.items[i] != NO_BUFFER && plan->lists.items[i] < plan->ports.count)
+        out_is_used[plan->lists.items[i]] = true;
+}
+
+const char *ampc_launch_loan_bytes(const ampc_program *program, int port) {
+  const Plan *plan = &program->plan;
+  return plan->strings.items + plan->lists.items[plan->ports.items[port].dim_names];
 }

@@ -47,16 +47,37 @@ AMPC_API void ampc_launch_free_constants(Constants *constants); // Accepts NULL.
 AMPC_API ampc_status ampc_launch(const ampc_program *program, const Constants *constants,
                                  const FrameWord *frame, int threads, HostFunction host);
 
-// Has every later ampc_launch on this thread time its kernels and report each that ran, until this
-// is called with NULL.
+// Returns memory on the program's device, or NULL. Its owner may reuse it once the launch has
+// returned; on a GPU, in the order of the stream.
+typedef void *LendMemory(void *context, size_t bytes, size_t alignment);
+
+// As ampc_launch, but a large arena is borrowed, so that the thread does not go on holding it.
+AMPC_API ampc_status ampc_launch_borrowing(const ampc_program *program, const Constants *constants,
+                                           const FrameWord *frame, int threads, LendMemory *lend,
+                                           void *context, HostFunction host);
+
+// Has every later launch of this thread on the CPU time its kernels and report each that ran, until
+// this is called with NULL.
 typedef void Profiler(const ampc_program *program, int step, const ampc_kernel_time *time);
 AMPC_API void ampc_launch_set_profiler(Profiler *profiler);
 
-// ---- CUDA. Every address that a step reads is the GPU's, even that of a number. ----
+// ---- Stages. Only a module that was given to ampc_training_use_stages has these. ----
+//
+// Such a program may have more results than its function: loans, in which it keeps temporaries. If
+// it has several stages, each is a launch of its own, whose number is one more word of the frame.
+// A stage needs only the addresses of the ports that it uses, so the caller may allocate a result
+// just before its first stage, and free an argument or a loan after its last.
 
-// Returns memory on the GPU, or NULL. Its owner may reuse it, in the order of the stream, once the
-// launch has returned.
-typedef void *LendMemory(void *context, size_t bytes, size_t alignment);
+AMPC_API int ampc_launch_stage_count(const ampc_program *program);
+AMPC_API int ampc_launch_port_count(const ampc_program *program); // Arguments, results and loans.
+
+// Sets a flag for each port. The program must have several stages.
+AMPC_API void ampc_launch_stage_ports(const ampc_program *program, int stage, bool *out_is_used);
+
+// The size of the loan at this port, as an expression of the symbols.
+AMPC_API const char *ampc_launch_loan_bytes(const ampc_program *program, int port);
+
+// ---- CUDA. Every address that a step reads is the GPU's, even that of a number. ----
 
 // Runs the prologue and waits for it. `constants` has ampc_launch_constant_bytes, aligned to 256.
 AMPC_API ampc_status ampc_launch_cuda_prepare(const ampc_program *program, void *constants,

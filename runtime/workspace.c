@@ -2,22 +2,41 @@
 
 #include "runtime/plan.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
 enum { HUGE_PAGE = 2 << 20 };
+
+void prefer_huge_pages(void *memory, size_t bytes) {
+  size_t skipped = -(uintptr_t)memory % HUGE_PAGE;
+  if (bytes >= skipped + HUGE_PAGE)
+    (void)madvise((char *)memory + skipped, (bytes - skipped) / HUGE_PAGE * HUGE_PAGE,
+                  MADV_HUGEPAGE);
+}
+
+// glibc gives back the top of its heap once that is twice the largest block yet freed, of up to
+// 32 MiB. A training step of small tensors would fault all its pages in again each time. Unlike
+// mallopt, freeing such a block overrides no setting of the user's.
+static void free_a_large_block(void) {
+  void *volatile block = malloc(31 << 20);
+  free(block);
+}
+
+void keep_freed_memory_mapped(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, free_a_large_block);
+}
 
 void *allocator_allocate(Allocator allocator, size_t bytes) {
   bytes = bytes ? bytes : 1;
   if (allocator.allocate)
     return allocator.allocate(allocator.context, bytes,
                               allocator.alignment ? allocator.alignment : PLAN_ALIGNMENT);
-  bool is_large = bytes >= HUGE_PAGE;
   void *memory = NULL;
-  if (posix_memalign(&memory, is_large ? HUGE_PAGE : PLAN_ALIGNMENT, bytes) != 0)
+  if (posix_memalign(&memory, bytes >= HUGE_PAGE ? HUGE_PAGE : PLAN_ALIGNMENT, bytes) != 0)
     return NULL;
-  if (is_large)
-    (void)madvise(memory, bytes, MADV_HUGEPAGE);
+  prefer_huge_pages(memory, bytes);
   return memory;
 }
 

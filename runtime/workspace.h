@@ -16,6 +16,12 @@ typedef struct {
 void *allocator_allocate(Allocator allocator, size_t bytes);
 void allocator_free(Allocator allocator, void *memory); // Accepts NULL.
 
+// Asks for huge pages in as much of the range as they fit.
+void prefer_huge_pages(void *memory, size_t bytes);
+
+// Has malloc wait longer before it returns memory to the system. Only the first call does anything.
+void keep_freed_memory_mapped(void);
+
 // It never touches the memory, which may be a GPU's.
 typedef struct {
   Allocator allocator;

@@ -9,7 +9,13 @@ Planner *compile_graph(Graph *graph) {
   return plan_graph(graph, backend_for(graph));
 }
 
-Planner *module_plan(ampc_module *module) { return compile_graph(module_entry(module)); }
+Planner *module_plan(ampc_module *module) {
+  Graph *graph = module_entry(module);
+  if (!module->runs_in_stages)
+    return compile_graph(graph);
+  run_pipeline(graph);
+  return plan_in_stages(graph, backend_for(graph));
+}
 
 typedef struct {
   ampc_module *module;

@@ -1,6 +1,7 @@
 // The formats that a module can be rendered in.
 #include "api/compile.h"
 #include "mlir/export.h"
+#include "passes/pipeline.h"
 #include "runtime/error.h"
 
 #include <string.h>
@@ -19,12 +20,15 @@ static const char *render_mlir_locations(ampc_module *module) {
 }
 
 static const char *render_steps(ampc_module *module, bool shows_kernels) {
-  const char *forward = plan_text(module_plan(module), shows_kernels);
-  Graph *backward = module_entry(module)->backward;
+  Graph *graph = module_entry(module);
+  run_pipeline(graph);
+  Graph *backward = graph->backward;
   if (!backward)
-    return forward;
+    return plan_text(plan_graph(graph, backend_for(graph)), shows_kernels);
+  const char *forward = plan_text(plan_in_stages(graph, backend_for(graph)), shows_kernels);
+  run_pipeline(backward);
   return format_string(&module->cx, "%s\n@%s\n%s", forward, backward->name,
-                       plan_text(compile_graph(backward), shows_kernels));
+                       plan_text(plan_in_stages(backward, backend_for(backward)), shows_kernels));
 }
 
 static const char *render_kernels(ampc_module *module) { return render_steps(module, true); }

@@ -20,6 +20,7 @@ struct ampc_module {
   LIST(const char *) weight_names; // Those of the function to compile.
   LIST(ampc_tensor_info) inputs;   // Its other arguments.
   Map weights;                     // From a name to a DLTensor.
+  bool runs_in_stages;             // See ampc_training_use_stages.
   bool has_failed;                 // A pass may have stopped halfway.
 };
 

@@ -88,3 +88,5 @@ static void select_backward(void *data) {
 ampc_status ampc_training_select_backward(ampc_module *module, const int *arriving, int count) {
   return module_try(module, select_backward, &(Selection){module, arriving, count});
 }
+
+void ampc_training_use_stages(ampc_module *module) { module->runs_in_stages = true; }

@@ -17,6 +17,10 @@ AMPC_API ampc_status ampc_training_describe(ampc_module *module, const char **ou
 AMPC_API ampc_status ampc_training_select_backward(ampc_module *module, const int *arriving,
                                                    int count);
 
+// Lets the module be compiled into stages, between which the caller frees and allocates tensors.
+// runtime/launch.h says how to run them.
+AMPC_API void ampc_training_use_stages(ampc_module *module);
+
 // Leaves the module as an artifact would compile it: no argument needs a gradient, but for the
 // weights that the `train` option will train.
 AMPC_API ampc_status ampc_training_ignore_gradients(ampc_module *module);

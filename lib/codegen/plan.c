@@ -148,11 +148,13 @@ static void add_stage(Planner *p, Range steps) {
   PUSH(p->cx, p->plan.stages, stage);
 }
 
-Planner *plan_graph(Graph *graph, Backend *backend) {
+static Planner *build_plan(Graph *graph, Backend *backend, bool cuts_stages) {
   Planner *p = NEW(graph->cx, Planner);
   *p = (Planner){.cx = graph->cx, .graph = graph, .backend = backend};
   list_steps(p);
   find_lifetimes(p);
+  if (cuts_stages && p->last_stage == FIRST_STAGE) // A size from an extern lasts for one launch.
+    cut_stages(p);
 
   p->plan.head.argument_count = graph->arguments.count;
   p->plan.head.max_host_tensors = 1;
@@ -175,4 +177,11 @@ Planner *plan_graph(Graph *graph, Backend *backend) {
   }
   add_stage(p, (Range){first, p->steps.count});
   return p;
+}
+
+Planner *plan_graph(Graph *graph, Backend *backend) { return build_plan(graph, backend, false); }
+
+Planner *plan_in_stages(Graph *graph, Backend *backend) {
+  postpone_large_results(graph);
+  return build_plan(graph, backend, true);
 }

@@ -28,6 +28,8 @@ static void note_use(Planner *p, int index, int step, int stage, Ints loops) {
 }
 
 void find_lifetimes(Planner *p) {
+  for (int i = 0; i < p->buffers.count; i++)
+    p->buffers.items[i].first_step = p->buffers.items[i].last_step = -1;
   LIST(int64_t) loops = {0};
   for (int s = 0, stage = PROLOGUE_STAGE; s < p->steps.count; s++) {
     const Step *step = &p->steps.items[s];
@@ -82,12 +84,16 @@ static int take_slot(Arena *arena, double bytes) {
   return slot;
 }
 
-static void occupy_slot(Arena *arena, int buffer) {
-  Planner *p = arena->p;
+const Expr *buffer_bytes(const Planner *p, int buffer) {
   Type type = p->buffers.items[buffer].type;
   const Expr *bytes = expr_scale(p->cx, type_elements(p->cx, type), dtype_bytes(type.dtype));
   int alignment = p->backend->alignment;
-  bytes = expr_scale(p->cx, expr_ceil_div(p->cx, bytes, alignment), alignment);
+  return expr_scale(p->cx, expr_ceil_div(p->cx, bytes, alignment), alignment);
+}
+
+static void occupy_slot(Arena *arena, int buffer) {
+  Planner *p = arena->p;
+  const Expr *bytes = buffer_bytes(p, buffer);
   int position = take_slot(arena, fmax(bytes->estimate, 0));
   Slot *slot = &arena->slots.items[position];
   slot->bytes = plan_operation(p, SIZE_GREATEST, slot->bytes, plan_size(p, bytes));

@@ -49,4 +49,6 @@ void list_ports(Planner *p) {
              graph->body.yields.items[i]->type);
     results += !port->is_written;
   }
+  for (int i = 0; i < p->loan_count; i++)
+    add_port(p, PORT_RESULT, "loan", p->buffers.items[p->plan.ports.count].type);
 }

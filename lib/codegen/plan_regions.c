@@ -41,6 +41,12 @@ static const Expr *view_offset(Context *cx, const Value *view, Sizes base, Sizes
   return offset->is_size ? offset : NULL;
 }
 
+Action view_action(Context *cx, int base, int view, const Expr *offset) {
+  return (Action){STEP_VIEW, "view",
+                  .buffers = {COPY_ARRAY(cx, int, ((int[]){base, view}), 2), 2, 2},
+                  .parameters = {COPY_ARRAY(cx, const Expr *, &offset, 1), 1}};
+}
+
 bool list_view(const Lister *l, const Node *fusion) {
   Context *cx = l->p->cx;
   const Value *result = node_result(fusion);
@@ -57,10 +63,7 @@ bool list_view(const Lister *l, const Node *fusion) {
   int view = add_bound(l, result->type, strides);
   buffer_at(l, view)->base = base;
   l->buffer_of[result->id] = 1 + view;
-  offset = in_bytes(l, base, offset);
-  Action action = {STEP_VIEW, "view",
-                   .buffers = {COPY_ARRAY(cx, int, ((int[]){base, view}), 2), 2, 2},
-                   .parameters = {COPY_ARRAY(cx, const Expr *, &offset, 1), 1}};
+  Action action = view_action(cx, base, view, in_bytes(l, base, offset));
   PUSH(cx, *l->steps, (Step){action, fusion, false});
   return true;
 }

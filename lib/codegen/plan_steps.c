@@ -5,7 +5,6 @@
 // ---- Buffers ----
 
 static int add_buffer(Planner *p, Buffer buffer) {
-  buffer.first_step = -1;
   buffer.base = NO_BUFFER;
   PUSH(p->cx, p->buffers, buffer);
   return p->buffers.count - 1;

@@ -11,6 +11,9 @@ static const char *size_text(const Planner *p, int32_t size) {
 }
 
 static const char *buffer_text(const Planner *p, int index) {
+  int loan = index - (p->plan.ports.count - p->loan_count);
+  if (loan >= 0 && loan < p->loan_count)
+    return format_string(p->cx, "loan%d", loan);
   const PlanBuffer *buffer = &p->plan.buffers.items[index];
   int result = index - p->plan.head.argument_count;
   switch (buffer->place) {
@@ -47,14 +50,33 @@ static void print_step(const Planner *p, Text *text, const Action *action, bool 
     text_append(p->cx, text, "%s", chain_text(action->chain));
 }
 
+// What the caller holds during a stage, leaving out the arguments that it cannot free.
+static const Expr *held_bytes(const Planner *p, Range steps) {
+  const Expr *bytes = expr_int(p->cx, 0);
+  for (int i = 0; i < p->plan.ports.count; i++) {
+    const Buffer *buffer = &p->buffers.items[i];
+    bool is_argument = i < p->plan.head.argument_count;
+    bool is_result = !is_argument && i < p->plan.ports.count - p->loan_count;
+    bool has_begun = is_argument ? is_freed_by_caller(p->graph, i)
+                                 : buffer->first_step >= 0 && buffer->first_step < steps.end;
+    if (has_begun && (is_result || buffer->last_step >= steps.first))
+      bytes = expr_add(p->cx, bytes, buffer_bytes(p, i));
+  }
+  return bytes;
+}
+
 const char *plan_text(const Planner *p, bool shows_kernels) {
   Text text = {0};
   text_append(p->cx, &text, "constants: %s bytes\n", size_text(p, p->plan.head.constant_bytes));
   for (int i = 0; i < p->plan.stages.count; i++) {
     const PlanStage *stage = &p->plan.stages.items[i];
-    text_append(p->cx, &text, "%s: arena %s bytes, scratch %s bytes\n",
+    text_append(p->cx, &text, "%s: arena %s bytes, scratch %s bytes",
                 i == PROLOGUE_STAGE ? "prologue" : format_string(p->cx, "stage %d", i),
                 size_text(p, stage->arena_bytes), size_text(p, stage->scratch_bytes));
+    if (p->is_cut && i != PROLOGUE_STAGE)
+      text_append(p->cx, &text, ", tensors %s bytes",
+                  expr_text(p->cx, held_bytes(p, stage->steps)));
+    text_append(p->cx, &text, "\n");
     for (int s = stage->steps.first; s < stage->steps.end; s++)
       print_step(p, &text, &p->steps.items[s].action, shows_kernels);
   }

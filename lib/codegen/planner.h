@@ -21,7 +21,7 @@ typedef struct {
 typedef struct {
   Action action;    // An extern's results are its last buffers.
   const Node *node; // NULL for the update of an argument.
-  bool ends_stage;  // It defines a symbol.
+  bool ends_stage;  // It defines a symbol, or the caller frees memory after it.
 } Step;
 
 typedef LIST(Step) Steps;
@@ -33,6 +33,8 @@ typedef struct {
   LIST(Buffer) buffers;
   Steps steps; // The prologue's, and then the rest.
   int prologue_end, last_stage;
+  bool is_cut;        // Into stages that the caller launches.
+  int loan_count;     // The buffers after the results that are results too, for temporaries.
   int *symbol_stages; // By symbol: the first stage that knows it.
   Plan plan;
   Map known_sizes, known_operations;
@@ -40,6 +42,10 @@ typedef struct {
 
 // Generates the code in `backend` as it goes.
 Planner *plan_graph(Graph *graph, Backend *backend);
+
+// The same for one half of a training step, whose caller launches each stage and lends the memory
+// for temporaries, as runtime/launch.h describes. It may reorder the graph.
+Planner *plan_in_stages(Graph *graph, Backend *backend);
 
 // The code of all its kernels. Call it once.
 static inline Text plan_code(const Planner *p, CodeFormat format) {
@@ -65,6 +71,36 @@ int size_stage(const Planner *p, const Expr *size);
 
 void list_steps(Planner *p);
 
+// ---- plan_regions.c ----
+
+Action view_action(Context *cx, int base, int view, const Expr *offset);
+
+// ---- plan_order.c ----
+
+void postpone_large_results(Graph *graph);
+
+// ---- plan_stages.c ----
+
+// Whether the argument is a saved value or a gradient, which a backward is the last to need.
+static inline bool is_freed_by_caller(const Graph *graph, int argument) {
+  Link link = graph->arguments.items[argument].link;
+  return link == LINK_RESULT || link == LINK_GRADIENT;
+}
+
+// Needs the lifetimes, and finds them anew.
+void cut_stages(Planner *p);
+
+// ---- plan_loans.c ----
+
+// Tensors that the caller allocates for the temporaries of a program in stages.
+typedef struct {
+  LIST(const Expr *) sizes; // In bytes.
+  int *of_buffer;           // 1 + the position of the loan that holds it, or 0.
+} Loans;
+
+// It renumbers the buffers and the steps, and so outdates the lifetimes.
+void move_to_loans(Planner *p, const Loans *loans);
+
 // ---- plan_ports.c ----
 
 void list_ports(Planner *p);
@@ -73,6 +109,9 @@ void list_ports(Planner *p);
 
 // Sets each buffer's stage and steps, and makes constants of those that outlive the prologue.
 void find_lifetimes(Planner *p);
+
+// Rounded up to the back end's alignment.
+const Expr *buffer_bytes(const Planner *p, int buffer);
 
 // Sets the offsets of a stage's buffers in that place, and returns the size of them all.
 int32_t place_buffers(Planner *p, Place place, int stage, Range steps);

@@ -14,6 +14,7 @@ from ampc._device import Device
 from ampc._errors import Error
 from ampc._program import Program
 from ampc._source import Source, spell_tuple
+from ampc._stages import Owned
 
 Port = dict[str, Any]
 
@@ -27,6 +28,8 @@ def allocation(source: Source, port: Port) -> str:
 class Compiled(torch.autograd.Function):
     """Records a forward that has already run. `inputs` are those of Backward.differentiated."""
 
+    boxed_grads_call = True  # Gradients arrive in a list, so that the backward can free them.
+
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], *inputs: Tensor) -> Any:
         ctx.launchers, outputs, saved, ctx.numbers, ctx.graphs = call
@@ -37,13 +40,15 @@ class Compiled(torch.autograd.Function):
     @staticmethod
     # A compiled function may call `backward` itself.
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def backward(ctx: Any, *gradients: Tensor | None) -> Any:
+    def backward(ctx: Any, *arrived: Any) -> Any:
         if torch.is_grad_enabled():
             raise Error(
                 "a compiled backward pass cannot be differentiated, so create_graph=True is not "
                 "supported; call the model without torch.compile for higher derivatives"
             )
-        return ctx.launchers[tuple([x is not None for x in gradients])](ctx, *gradients)
+        # PyTorch 2.11 knows no such list.
+        gradients = arrived[0] if type(arrived[0]) is list else list(arrived)
+        return ctx.launchers[tuple([x is not None for x in gradients])](ctx, gradients)
 
 
 record = _torch.direct_apply(Compiled)
@@ -88,35 +93,42 @@ class Backward(dict[tuple[bool, ...], Callable[..., Any]]):
         """In the source, `x0` is an argument of the forward, `r0` a result, `dr0` its gradient."""
         module = _library.Module(self._text, self._settings)
         module.select_backward(arriving)
-        source = Source(_library.Program(module), self._externs, self._device)
+        module.use_stages()
+        source = Source(_library.Program(module), self._externs, self._device, trains=True)
         results: list[Port] = module.ports()["backward"]["results"]
 
         self._unpack(source)
         words = [self._argument(source, *x, arriving) for x in enumerate(self._ports)]
-        source.lines += [f"dx{x['gradient_of']} = {allocation(source, x)}" for x in results]
-        words += [f"address(dx{x['gradient_of']})" for x in results]
-        words += [name if name in self._symbols else "0" for name in source.code.symbols()]
-        source.pack_frame(words)
-        source.launch(source.prepare_constants((), len(words)), "ctx.graphs")
+        words += [
+            Owned(f"dx{x['gradient_of']}", allocation(source, x), is_returned=True) for x in results
+        ]
+        symbols = [name if name in self._symbols else "0" for name in source.code.symbols()]
+        source.pack_frame(words, symbols)
+        source.launch(source.prepare_constants(()), "ctx.graphs")
         if self._externs:
             source.lines.append(f"if not {source.bind(_torch.keeps_graph)}(): ctx.graphs.clear()")
 
         reached = {x["gradient_of"] for x in results}
         gradients = (f"dx{i}" if i in reached else None for i in self.differentiated)
         source.lines.append(f"return {spell_tuple([None, *gradients])}")
-        return source.define(["ctx", *(f"dr{i}" for i in self.tracked)])
+        return source.define(["ctx", "gradients"])
 
     def _unpack(self, source: Source) -> None:
         saved = [*(f"x{i}" for i in self.saved_arguments), *(f"r{i}" for i in self.saved_results)]
         if saved or self._externs:  # Once they are freed, this raises PyTorch's own error.
             source.lines.append(f"{spell_tuple(saved)} = ctx.saved_tensors")
+        source.lines.append(f"{spell_tuple(f'dr{i}' for i in self.tracked)} = gradients")
+        if len(source.code.stages()) > 1:  # So that deleting a variable frees its tensor.
+            source.lines += ["gradients.clear()", _torch.release_saved_source("ctx")]
         numbers = [*self._symbols, *(f"x{i}" for i in self.saved_numbers)]
         source.lines.append(f"{spell_tuple(numbers)} = ctx.numbers")
         for port in self._ports:
             if "symbol" in port and "result" in port:
                 source.lines.append(f"{port['symbol']} = r{port['result']}.item()")
 
-    def _argument(self, source: Source, position: int, port: Port, arriving: list[int]) -> str:
+    def _argument(
+        self, source: Source, position: int, port: Port, arriving: list[int]
+    ) -> str | Owned:
         if "symbol" in port:
             return source.number(position, port["symbol"])
         if "gradient_of" in port:
@@ -137,7 +149,7 @@ class Backward(dict[tuple[bool, ...], Callable[..., Any]]):
             f"if {is_special} or {name}.stride() != {spell_tuple(port['strides'])}: "
             f"{name} = {source.bind(_conformed)}({name}, {allocation(source, port)})"
         )
-        return f"address({name})"
+        return Owned(name)
 
 
 def _no_gradients(ctx: Any, *_: object) -> tuple[None, ...]:

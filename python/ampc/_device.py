@@ -37,6 +37,7 @@ class Device:
         self.address: Callable[[Tensor], int] = Tensor.data_ptr
         self.reads_cpu_memory = True
         self._launch = _library.function("ampc_launch")
+        self._launch_borrowing = _library.function("ampc_launch_borrowing")
 
     def settings(self) -> dict[str, str]:
         """The options that follow from the device."""
@@ -62,6 +63,16 @@ class Device:
         serve = host and _library.HostFunction(host.serve)
         if self._launch(code.handle, constants.handle, frame, torch.get_num_threads(), serve):
             raise (host and host.error) or Error(_library.last_error())
+
+    def launch_borrowing(
+        self, code: _library.Program, constants: Any, frame: bytes, host: Served | None
+    ) -> None:
+        """Takes the working memory from PyTorch, which has it back for the gradients."""
+        loan = _Loan(self.allocate, self.address, [])
+        serve = host and _library.HostFunction(host.serve)
+        start = code.handle, constants.handle, frame
+        if self._launch_borrowing(*start, torch.get_num_threads(), _lend, loan, serve):
+            raise loan.error or (host and host.error) or Error(_library.last_error())
 
 
 def copied(x: Tensor, allocate: Allocate) -> Tensor:
@@ -132,6 +143,11 @@ class Gpu(Device):
         start = code.handle, self.address(constants), frame
         if self._launch(*start, card.ordinal, card.stream(), _lend, loan, serve):
             raise loan.error or (host and host.error) or Error(_library.last_error())
+
+    def launch_borrowing(
+        self, code: _library.Program, constants: Any, frame: bytes, host: Served | None
+    ) -> None:
+        self.launch(code, constants, frame, host)  # It always does.
 
     def wait(self, code: _library.Program) -> None:
         """Waits for the stream, and raises the error of a check that has failed."""

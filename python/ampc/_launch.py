@@ -19,6 +19,7 @@ from ampc._device import Device, copied
 from ampc._errors import UnsupportedGraph
 from ampc._program import Alias, Item, Program, Result, Same
 from ampc._source import Source, spell_tuple
+from ampc._stages import Owned
 
 
 def launcher(
@@ -32,7 +33,8 @@ def launcher(
     eager: Callable[..., Any],
 ) -> Callable[..., Any]:
     """`eager` runs the calls in which a written input overlaps another."""
-    call = _Generator(capture, program, code, device).generate(backward, freeze, eager)
+    source = Source(code, program.externs, device, trains=backward is not None)
+    call = _Generator(capture, program, source).generate(backward, freeze, eager)
     if (capture.tracked_outputs or capture.tracked_inputs) and not capture.is_grad_enabled:
         return torch.enable_grad()(call)
     return call
@@ -99,13 +101,11 @@ class _Generator:
     On a GPU, `u0` is the copy of an input that is on the CPU.
     """
 
-    def __init__(
-        self, capture: Capture, program: Program, code: _library.Program, device: Device
-    ) -> None:
-        self._capture, self._program, self._device = capture, program, device
-        self._source = Source(code, program.externs, device)
+    def __init__(self, capture: Capture, program: Program, source: Source) -> None:
+        self._capture, self._program, self._source = capture, program, source
+        self._device = source.device
         self._arguments = [
-            device.placed(x) if isinstance(x, Tensor) else x for x in program.arguments
+            self._device.placed(x) if isinstance(x, Tensor) else x for x in program.arguments
         ]
         self._add, self._bind = self._source.lines.append, self._source.bind
         self._symbols: set[Any] = set()
@@ -170,22 +170,21 @@ class _Generator:
         for name in symbols:
             if (value := self._size(program.symbols.passed(name))) != name:
                 self._add(f"{name} = {value}")
-        words = [self._argument(i, x) for i, x in enumerate(self._arguments)]
+        words: list[str | Owned] = [self._argument(i, x) for i, x in enumerate(self._arguments)]
         words += [self._result(i, x) for i, x in enumerate(program.results)]
         late = [i for i, x in enumerate(program.results) if x.is_late]
         for i, port in enumerate(saved, len(program.results)):
             if any(map(program.symbols.is_late, re.findall(r"\w+", " ".join(port["sizes"])))):
                 late.append(i)
+                words.append("0")
             else:
-                self._add(f"r{i} = {_autograd.allocation(source, port)}")
-            words.append("0" if i in late else f"address(r{i})")
-        words += symbols
-        source.pack_frame(words)
+                words.append(Owned(f"r{i}", _autograd.allocation(source, port), is_returned=True))
+        source.pack_frame(words, symbols)
 
         if freeze and program.weights:
             constants = self._look_up_constants()
         else:
-            constants = source.prepare_constants(self._arguments, len(words))
+            constants = source.prepare_constants(self._arguments)
         source.launch(constants, "{}")
 
         source.lines += [f"r{i} = host.late_results[{i}]" for i in late]
@@ -258,15 +257,14 @@ class _Generator:
             return "address(seed)"
         return self._source.number(position, self._size(given))
 
-    def _result(self, position: int, result: Result) -> str:
+    def _result(self, position: int, result: Result) -> str | Owned:
         if result.writes is not None or result.is_late:
             return "0"
         fake, source = result.fake, self._source
         strides = fake.stride() if result.has_eager_strides else _layout.row_major(fake.shape)
         dtype = fake.dtype if _ir.is_opaque(fake.dtype) else source.code.result_dtype(position)
         allocation = source.allocation(self._sizes(fake.shape), self._sizes(strides), dtype)
-        self._add(f"r{position} = {allocation}")
-        return f"address(r{position})"
+        return Owned(f"r{position}", allocation, is_returned=True)
 
     def _output(self, number: int, x: Any) -> str:
         if isinstance(x, Same):

@@ -82,7 +82,8 @@ HostFunction = ctypes.CFUNCTYPE(c_int, c_int64, POINTER(DLTensor), c_int, POINTE
 LendMemory = ctypes.CFUNCTYPE(c_void_p, ctypes.py_object, c_size_t, c_size_t)
 
 _HANDLE, _OUT = c_void_p, POINTER(c_void_p)
-_ON_GPU = c_int, _HANDLE, c_void_p, c_char_p, c_int, c_void_p, LendMemory, ctypes.py_object
+_LENDER = LendMemory, ctypes.py_object
+_ON_GPU = c_int, _HANDLE, c_void_p, c_char_p, c_int, c_void_p, *_LENDER
 _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ampc_last_error": (c_char_p,),
     "ampc_options_create": (c_int, _OUT),
@@ -101,6 +102,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ampc_policy_setting": (POINTER(_FileSetting), _HANDLE, c_size_t),
     "ampc_policy_pattern_applies": (c_int, _HANDLE, c_char_p, c_char_p, POINTER(ctypes.c_bool)),
     "ampc_training_describe": (c_int, _HANDLE, POINTER(c_char_p)),
+    "ampc_training_use_stages": (None, _HANDLE),
     "ampc_training_select_backward": (c_int, _HANDLE, POINTER(c_int), c_int),
     "ampc_program_free": (None, _HANDLE),
     "ampc_program_load": (c_int, c_char_p, _OUT),
@@ -122,9 +124,14 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ampc_launch_symbol_name": (c_char_p, _HANDLE, c_int),
     "ampc_launch_result_dtype": (None, _HANDLE, c_int, POINTER(DLDataType)),
     "ampc_launch_prepare": (c_int, _HANDLE, c_char_p, c_int, _OUT),
+    "ampc_launch_stage_count": (c_int, _HANDLE),
+    "ampc_launch_port_count": (c_int, _HANDLE),
+    "ampc_launch_stage_ports": (None, _HANDLE, c_int, c_void_p),
+    "ampc_launch_loan_bytes": (c_char_p, _HANDLE, c_int),
     "ampc_launch_free_constants": (None, _HANDLE),
     "ampc_launch": (c_int, _HANDLE, _HANDLE, c_char_p, c_int, c_void_p),
     "ampc_launch_set_profiler": (None, c_void_p),
+    "ampc_launch_borrowing": (c_int, _HANDLE, _HANDLE, c_char_p, c_int, *_LENDER, c_void_p),
     "ampc_launch_cuda_prepare": _ON_GPU,
     "ampc_launch_cuda": (*_ON_GPU, c_void_p),
     "ampc_launch_cuda_wait": (c_int, _HANDLE, c_int, c_void_p),
@@ -239,6 +246,9 @@ class Module(Handle):
         call("ampc_policy_pattern_applies", self.handle, *names, byref(applies))
         return applies.value
 
+    def use_stages(self) -> None:
+        function("ampc_training_use_stages")(self.handle)
+
     def select_backward(self, arriving: Sequence[int]) -> None:
         """Has this module compile to the backward for the gradients of these results."""
         positions = (c_int * len(arriving))(*arriving)
@@ -263,6 +273,23 @@ class Program(Handle):
 
     def reads_argument(self, index: int) -> bool:
         return bool(function("ampc_launch_reads_argument")(self.handle, index))
+
+    def stages(self) -> list[set[int]]:
+        """For each launch, the positions of the ports whose addresses it needs."""
+        ports = range(function("ampc_launch_port_count")(self.handle))
+        count = function("ampc_launch_stage_count")(self.handle)
+        if count == 1:
+            return [set(ports)]
+        stages, is_used = [], (ctypes.c_bool * len(ports))()
+        for stage in range(count):
+            function("ampc_launch_stage_ports")(self.handle, stage, is_used)
+            stages.append({i for i in ports if is_used[i]})
+        return stages
+
+    def loans(self, first_port: int) -> list[str]:
+        """The sizes of the ports from this one on, which must be loans."""
+        ports = range(first_port, function("ampc_launch_port_count")(self.handle))
+        return [function("ampc_launch_loan_bytes")(self.handle, i).decode() for i in ports]
 
     def constant_bytes(self) -> int:
         return int(function("ampc_launch_constant_bytes")(self.handle))

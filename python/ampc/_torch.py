@@ -287,6 +287,11 @@ def keeps_graph() -> bool:
     return bool(torch._C._autograd._get_current_graph_task_keep_graph())
 
 
+def release_saved_source(context: str) -> str:
+    """Python that has a running backward node drop its saved tensors, unless the graph is kept."""
+    return f"{context}.maybe_clear_saved_tensors()"
+
+
 def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """`function.apply`, without the Python that serves torch.func."""
     apply: Callable[..., Any] = super(torch.autograd.Function, function).apply  # type: ignore[misc]

@@ -78,9 +78,12 @@ def _launcher(
     _inspect.report(_inspect.Graph(program.text, settings))
     module = _library.Module(program.text, settings)
     _unmatched.note_graph(options, module)
+    trains = any(x.is_tracked for x in program.results)
+    if trains:
+        module.use_stages()
     code = _library.Program(module)
     backward = None
-    if any(x.is_tracked for x in program.results):
+    if trains:
         backward = _autograd.Backward(program, module, code, settings, device)
     with _torch.real_tensors():  # DDP calls a backend in a fake mode.
         return _launch.launcher(

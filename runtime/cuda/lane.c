@@ -22,19 +22,21 @@ ampc_status lane_create(const CudaDevice *gpu, const Plan *plan, Lane **out_lane
     has_checks |= range_length(plan->steps.items[s].failures) > 0;
     calls_host |= plan->steps.items[s].kind == STEP_HOST;
   }
-  Lane *lane = *out_lane = calloc(1, sizeof *lane);
+  Lane *lane = *out_lane = calloc(1, sizeof *lane + (size_t)plan->stages.count * sizeof(Replays *));
   if (!lane)
     return set_error(AMPC_OUT_OF_MEMORY, "error: out of memory");
   lane->gpu = gpu;
-  if (plan->head.replays && !calls_host)
-    TRY(replays_create(gpu, plan, &lane->replays));
+  lane->stage_count = plan->stages.count;
+  for (int s = FIRST_STAGE; s < lane->stage_count && plan->head.replays && !calls_host; s++)
+    TRY(replays_create(gpu, plan, &lane->replays[s]));
   return has_checks ? map_failure(lane) : AMPC_OK;
 }
 
 void lane_free(Lane *lane) {
   if (!lane)
     return;
-  replays_free(lane->replays);
+  for (int s = 0; s < lane->stage_count; s++)
+    replays_free(lane->replays[s]);
   if (lane->failure)
     (void)lane->gpu->driver->cuMemFreeHost((void *)lane->failure);
   free(lane);

@@ -12,7 +12,8 @@ typedef struct {
   // One word of the CPU's memory, which is read without waiting. NULL if the plan has no checks.
   _Atomic int32_t *failure;
   CUdeviceptr failure_on_gpu;
-  Replays *replays; // NULL if the plan is never replayed.
+  int stage_count;
+  Replays *replays[]; // By stage. NULL for one that is never replayed.
 } Lane;
 
 // Free the lane even if this fails.

@@ -209,14 +209,15 @@ ampc_status queue_run_stage(Call *call, int stage) {
   TRY(call_allocate_stage(call, stage, run.has_fallbacks, (int64_t)run.workspace_bytes,
                           &run.workspace));
 
-  bool may_replay = queue->lane->replays && stage != PROLOGUE_STAGE &&
-                    run.launches >= MIN_REPLAYED_LAUNCHES && run.launches <= MAX_REPLAYED_LAUNCHES;
+  Replays *replays = queue->lane->replays[stage];
+  bool may_replay =
+      replays && run.launches >= MIN_REPLAYED_LAUNCHES && run.launches <= MAX_REPLAYED_LAUNCHES;
   bool is_capturing = false;
   if (may_replay || call->times)
     TRY(cuda_is_capturing(queue->gpu, queue->stream, &is_capturing));
   if (call->times && !is_capturing)
     return queue_and_time(&run);
   if (may_replay && !is_capturing)
-    return replays_run(queue->lane->replays, call, queue->stream, queue_steps, &run);
+    return replays_run(replays, call, queue->stream, queue_steps, &run);
   return queue_steps(&run, queue->stream);
 }
