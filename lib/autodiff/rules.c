@@ -36,6 +36,7 @@ static const Rule rules[OP_COUNT] = {
     [OP_CONV1D] = {.for_operand = convolution_gradient},
     [OP_CONV2D] = {.for_operand = convolution_gradient},
     [OP_CONV3D] = {.for_operand = convolution_gradient},
+    [OP_CONVOLUTION_INPUT_GRADIENT] = {.for_operand = convolution_gradient},
     [OP_MAX_POOL] = {.for_operand = max_pool_gradient},
     [OP_AVG_POOL] = {.for_operand = avg_pool_gradient},
 

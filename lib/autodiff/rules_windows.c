@@ -6,20 +6,25 @@
 #include "ir/decompositions.h"
 #include "ir/shapes.h"
 
+// A convolution and its transpose are each the other's gradient.
 Value *convolution_gradient(const Request *r) {
   const Node *node = r->node;
-  Value *g = r->gradient;
   if (r->operand == 2)
-    return build_move_dim(r->b, g, 1, g->type.rank - 1);
+    return build_move_dim(r->b, r->gradient, 1, r->gradient->type.rank - 1);
+  Value *other = node_operand(node, 1 - r->operand);
+  Value *g = build_cast(r->b, r->gradient, other->type.dtype);
+  bool is_transposed = node->op == OP_CONVOLUTION_INPUT_GRADIENT;
+  Attrs attrs = {.stride = node->attrs.stride,
+                 .padding = node->attrs.padding,
+                 .dilation = node->attrs.dilation,
+                 .groups = node->attrs.groups};
+  if (is_transposed && r->operand == 0)
+    return build(r->b, OP_CONVOLUTION, VALUES(g, other), attrs);
+  attrs.shape = type_sizes(node_operand(node, r->operand)->type);
+  attrs.dtype = r->dtype == g->type.dtype ? DTYPE_NONE : r->dtype;
   return build(r->b,
                r->operand == 0 ? OP_CONVOLUTION_INPUT_GRADIENT : OP_CONVOLUTION_WEIGHT_GRADIENT,
-               VALUES(g, node_operand(node, 1 - r->operand)),
-               (Attrs){.shape = type_sizes(node_operand(node, r->operand)->type),
-                       .stride = node->attrs.stride,
-                       .padding = node->attrs.padding,
-                       .dilation = node->attrs.dilation,
-                       .groups = node->attrs.groups,
-                       .dtype = r->dtype == g->type.dtype ? DTYPE_NONE : r->dtype});
+               is_transposed ? VALUES(other, g) : VALUES(g, other), attrs);
 }
 
 // ---- Pooling ----

@@ -5,9 +5,7 @@
 
 #include <math.h>
 
-// With fewer channels in a group, testing each tap for the padding costs more than the tap itself,
-// so the padding is stored.
-enum { FEW_CHANNELS = 16 };
+enum { VECTOR = 16 }; // The channels that fill a vector.
 
 // The windows along one spatial dimension.
 typedef struct {
@@ -26,12 +24,20 @@ static Value *channels_last(Builder *b, Value *x) {
   return build_move_dim(b, x, 1, x->type.rank - 1);
 }
 
+// Into one, from `first` to the last.
+static Value *merge_dims(Builder *b, Value *x, int first) {
+  int count = x->type.rank - first;
+  return build_regroup(b, x, first, count,
+                       SIZES(expr_product(b->graph->cx, x->type.sizes + first, count)));
+}
+
 // (batch, channel, position...) to (batch, position..., [group], tap..., channel in the group).
 // With one group, its dimension is left out.
-static Value *build_windows(Builder *b, Value *x, Type weight, const Sweep *sweeps, int64_t groups,
-                            bool is_read_once) {
+static Value *build_windows(Builder *b, Value *x, Type weight, const Sweep *sweeps,
+                            int64_t groups) {
   int rank = x->type.rank;
-  bool pads_first = !is_read_once && weight.sizes[1]->estimate < FEW_CHANNELS;
+  // With few channels, testing each position for the padding costs more than storing the padding.
+  bool pads_first = x->type.sizes[1]->estimate < VECTOR / 2.0;
   x = channels_last(b, x);
   if (!pads_first)
     x = build_unary(b, OP_CONTIGUOUS, x);
@@ -51,6 +57,24 @@ static Value *build_windows(Builder *b, Value *x, Type weight, const Sweep *swee
   return build_move_dim(b, x, rank - 1 + grouped, x->type.rank - 1);
 }
 
+// (..., group, depth) times (group, output, depth). Lanes run across the groups, so those go
+// innermost, and each of a group's outputs is a batch.
+static Value *multiply_depthwise(Builder *b, Value *rows, Value *weight) {
+  int last = rows->type.rank - 1;
+  weight = build_unary(b, OP_CONTIGUOUS, build_move_dim(b, weight, 0, 2));
+  weight = build_unsqueeze(b, build_transpose(b, weight, 1, 2), 3, 1);
+  rows = build_unsqueeze(b, build_transpose(b, rows, last - 2, last - 1), last - 2, 1);
+  return build_transpose(b, build_wide_matmul(b, rows, weight), last - 2, last);
+}
+
+// The same with lanes along the outputs. Groups are the matmul's last batch dimension.
+static Value *multiply_groups(Builder *b, Value *rows, Value *weight) {
+  int last = rows->type.rank - 1;
+  rows = build_transpose(b, rows, last - 2, last - 1);
+  Value *y = build_wide_matmul(b, rows, build_transpose(b, weight, 1, 2));
+  return build_transpose(b, y, last - 2, last - 1);
+}
+
 // The result is wide, with its channels last.
 static Value *convolve(Builder *b, Value *x, Value *weight, const Sweep *sweeps,
                        int64_t group_count) {
@@ -58,25 +82,20 @@ static Value *convolve(Builder *b, Value *x, Value *weight, const Sweep *sweeps,
   int rank = weight->type.rank, grouped = group_count > 1;
   const Expr *groups = expr_int(cx, group_count), *outputs = weight->type.sizes[0];
   const Expr *depth = expr_product(cx, weight->type.sizes + 1, rank - 1);
-  const Expr *inputs = weight->type.sizes[1];
-  bool is_depthwise = grouped && outputs == groups && expr_is(inputs, 1);
-  Value *rows = build_windows(b, x, weight->type, sweeps, group_count,
-                              is_depthwise || expr_exact_div(cx, inputs, expr_int(cx, 2)));
+  const Expr *inputs = weight->type.sizes[1], *in_group = expr_div(cx, outputs, groups);
+  Value *rows = build_windows(b, x, weight->type, sweeps, group_count);
   rows = build_regroup(b, rows, rank - 1 + grouped, rank - 1, SIZES(depth));
-
-  Value *columns = build_reshape(b, channels_last(b, weight),
-                                 grouped ? SIZES(groups, expr_div(cx, outputs, groups), depth)
-                                         : SIZES(outputs, depth));
-  columns = build_transpose(b, columns, grouped, grouped + 1);
-  // A depthwise convolution's lanes run across its groups, so those go innermost.
-  if (grouped && outputs == groups)
-    columns =
-        build_move_dim(b, build_unary(b, OP_CONTIGUOUS, build_move_dim(b, columns, 0, 2)), 2, 0);
-
-  // Groups are the matmul's last batch dimension.
-  rows = build_transpose(b, rows, rank - 2, rank - 2 + grouped);
-  Value *y = build_transpose(b, build_wide_matmul(b, rows, columns), rank - 2, rank - 2 + grouped);
-  return build_regroup(b, y, rank - 1, 1 + grouped, SIZES(outputs));
+  weight = build_reshape(b, channels_last(b, weight),
+                         grouped ? SIZES(groups, in_group, depth) : SIZES(outputs, depth));
+  bool is_depthwise =
+      grouped && expr_is(inputs, 1) && in_group->estimate < fmin(VECTOR, groups->estimate);
+  // A lone output is a reduction, whose lanes run along the depth.
+  if (!is_depthwise && expr_is(in_group, 1))
+    weight = build_unary(b, OP_CONTIGUOUS, weight);
+  if (!grouped)
+    return build_wide_matmul(b, rows, build_transpose(b, weight, 0, 1));
+  Value *y = (is_depthwise ? multiply_depthwise : multiply_groups)(b, rows, weight);
+  return build_regroup(b, y, rank - 1, y->type.rank - rank + 1, SIZES(outputs));
 }
 
 Value *decompose_convolution(Builder *b, const Node *node) {
@@ -92,19 +111,67 @@ Value *decompose_convolution(Builder *b, const Node *node) {
 
 enum { BAND_POSITIONS = 1024 };
 
-// How many positions one product sums over: whole lines of one image, few enough to stay in cache.
-// Where images are small, all of them.
+// How many of `parts`, each of `size` positions, make a band.
+static const Expr *parts_in_band(Context *cx, const Expr *parts, const Expr *size) {
+  int64_t total = expr_is_constant(parts) ? expr_constant_term(parts) : 0;
+  int64_t wanted = (int64_t)fmax(1, BAND_POSITIONS / fmax(size->estimate, 1));
+  for (int64_t count = wanted; count < total && count <= 4 * wanted; count++)
+    if (total % count == 0)
+      return expr_int(cx, count);
+  return parts;
+}
+
+// How many positions one product sums over, few enough to stay in cache: whole lines of one image,
+// or where images are small, whole images.
 static const Expr *positions_in_band(Context *cx, Type gradient) {
   const Expr *image = expr_product(cx, gradient.sizes + 2, gradient.rank - 2);
   if (image->estimate < BAND_POSITIONS / 2.0)
-    return expr_mul(cx, gradient.sizes[0], image);
+    return expr_mul(cx, parts_in_band(cx, gradient.sizes[0], image), image);
   const Expr *line = expr_product(cx, gradient.sizes + 3, gradient.rank - 3);
-  int64_t lines = expr_is_constant(gradient.sizes[2]) ? expr_constant_term(gradient.sizes[2]) : 0;
-  int64_t wanted = (int64_t)fmax(1, BAND_POSITIONS / line->estimate);
-  for (int64_t count = wanted; count < lines && count <= 4 * wanted; count++)
-    if (lines % count == 0)
-      return expr_scale(cx, line, count);
-  return image;
+  return expr_mul(cx, parts_in_band(cx, gradient.sizes[2], line), line);
+}
+
+static bool windows_overlap(const Node *node, Type weight) {
+  for (int d = 2; d < weight.rank; d++)
+    if (weight.sizes[d]->estimate > (double)node->attrs.stride.items[d - 2])
+      return true;
+  return false;
+}
+
+// These take a gradient of (band, group, position, output) and windows of (band, group, position,
+// tap, input), and give the weight's gradient with its dimensions in order.
+
+static Value *sum_bands(Builder *b, Value *x, Value *y) {
+  Value *product = build_wide_matmul(b, build_transpose(b, x, 2, 3), y);
+  return expr_is(product->type.sizes[0], 1) ? product
+                                            : build_reduction(b, OP_SUM, product, INTS(0), true);
+}
+
+// The windows are copied into the weight's order, which spares a copy of the product.
+static Value *multiply_copied_windows(Builder *b, Value *g, Value *windows) {
+  windows = merge_dims(b, build_transpose(b, windows, 3, 4), 3);
+  return sum_bands(b, g, build_unary(b, OP_CONTIGUOUS, windows));
+}
+
+static Value *multiply_along_inputs(Builder *b, Value *g, Value *windows) {
+  Value *product = sum_bands(b, g, merge_dims(b, windows, 3));
+  product = build_regroup(b, product, 3, 1, (Sizes){windows->type.sizes + 3, 2});
+  return build_transpose(b, product, 3, 4);
+}
+
+// The windows are the rows, so that each element is packed once and not for each tap. They go one
+// vector of inputs at a time, whose patch is small and is read in order.
+static Value *multiply_along_outputs(Builder *b, Value *g, Value *windows) {
+  Context *cx = b->graph->cx;
+  const Expr *taps = windows->type.sizes[3], *inputs = windows->type.sizes[4];
+  const Expr *width = expr_int(cx, VECTOR), *blocks = expr_exact_div(cx, inputs, width);
+  if (!blocks) {
+    blocks = expr_int(cx, 1);
+    width = inputs;
+  }
+  windows = build_transpose(b, build_regroup(b, windows, 4, 1, SIZES(blocks, width)), 3, 4);
+  Value *product = build_transpose(b, sum_bands(b, merge_dims(b, windows, 3), g), 2, 3);
+  return build_transpose(b, build_regroup(b, product, 3, 1, SIZES(blocks, taps, width)), 4, 5);
 }
 
 // Positions are the contracted dimension, in bands whose products are summed.
@@ -112,17 +179,13 @@ Value *decompose_convolution_weight_gradient(Builder *b, const Node *node) {
   Context *cx = b->graph->cx;
   Type weight = node_result(node)->type;
   Value *g = node_operand(node, 0);
-  int rank = weight.rank, grouped = node->attrs.groups > 1;
   Sweep sweeps[MAX_RANK] = {0};
   read_sweeps(cx, node, sweeps);
+  Value *windows = build_windows(b, node_operand(node, 1), weight, sweeps, node->attrs.groups);
   const Expr *groups = expr_int(cx, node->attrs.groups), *inputs = weight.sizes[1];
   const Expr *outputs = expr_div(cx, weight.sizes[0], groups);
-  bool is_depthwise = grouped && expr_is(inputs, 1) && expr_is(outputs, 1);
-  Value *windows =
-      build_windows(b, node_operand(node, 1), weight, sweeps, node->attrs.groups, is_depthwise);
-  const Expr *taps = expr_product(cx, weight.sizes + 2, rank - 2),
-             *depth = expr_mul(cx, taps, inputs);
-  const Expr *positions = expr_product(cx, windows->type.sizes, rank - 1);
+  const Expr *taps = expr_product(cx, weight.sizes + 2, weight.rank - 2);
+  const Expr *positions = expr_product(cx, windows->type.sizes, weight.rank - 1);
   const Expr *band = positions_in_band(cx, g->type);
   const Expr *bands = band == positions ? NULL : expr_exact_div(cx, positions, band);
   band = bands ? band : positions;
@@ -130,30 +193,16 @@ Value *decompose_convolution_weight_gradient(Builder *b, const Node *node) {
 
   g = build_unary(b, OP_CONTIGUOUS, channels_last(b, g));
   g = build_transpose(b, build_reshape(b, g, SIZES(bands, band, groups, outputs)), 1, 2);
-  // The windows have their taps before their channels, and the weight the other way round. Either
-  // they or the product must be copied: whichever is smaller.
-  bool copies_windows = positions->estimate <= outputs->estimate && !expr_is(taps, 1);
-  if (copies_windows)
-    windows = build_move_dim(b, windows, windows->type.rank - 1, rank - 1 + grouped);
-  windows = build_reshape(b, windows, SIZES(bands, band, groups, depth));
-  if (copies_windows)
-    windows = build_unary(b, OP_CONTIGUOUS, windows);
+  windows = build_reshape(b, windows, SIZES(bands, band, groups, taps, inputs));
   windows = build_transpose(b, windows, 1, 2);
-
-  // Vectors run along the input's channels, unless they are few.
-  Value *product = NULL;
-  if (copies_windows || inputs->estimate >= FEW_CHANNELS)
-    product = build_wide_matmul(b, build_transpose(b, g, 2, 3), windows);
-  else
-    product = build_transpose(b, build_wide_matmul(b, build_transpose(b, windows, 2, 3), g), 2, 3);
-  if (!expr_is(bands, 1))
-    product = build_reduction(b, OP_SUM, product, INTS(0), true);
-  if (copies_windows)
-    return product;
-  return build_transpose(b, build_regroup(b, product, 3, 1, SIZES(taps, inputs)), 3, 4);
+  if (positions->estimate <= outputs->estimate && !expr_is(taps, 1))
+    return multiply_copied_windows(b, g, windows);
+  bool prefers_outputs =
+      inputs->estimate < VECTOR || (windows_overlap(node, weight) && outputs->estimate >= VECTOR);
+  return (prefers_outputs ? multiply_along_outputs : multiply_along_inputs)(b, g, windows);
 }
 
-// ---- The gradient of the input ----
+// ---- The gradient of the input, which is also the transposed convolution ----
 //
 // Number the padded input's positions `block * stride + phase`. Only every stride-th tap reaches a
 // phase, so each phase is a plain convolution of the gradient with those taps, flipped. Phases with
@@ -169,7 +218,7 @@ typedef struct {
   Builder *b;
   const Node *node;
   Type x;
-  Value *gradient;
+  Value *gradient, *bias;    // The bias has one element for each channel, or is NULL.
   int64_t strides[MAX_RANK]; // 1 where the gradient has been spread over zeros instead.
   Phases chosen[MAX_RANK];
 } InputGradient;
@@ -236,12 +285,18 @@ static Value *convolve_phases(const InputGradient *in) {
   sizes[1 + 2 * spatial] = in->x.sizes[1];
   Type type = tensor_type(cx, in->x.dtype, sizes, 2 + 2 * spatial);
   if (!is_reached)
-    return build_zeros(b, type);
+    return in->bias ? build_expand(b, build_cast(b, in->bias, type.dtype), type_sizes(type))
+                    : build_zeros(b, type);
 
   Value *y = convolve(b, in->gradient, phase_weights(in), sweeps, in->node->attrs.groups);
-  y = build_cast(b, y, type.dtype);
   channels[0] = expr_int(cx, in->node->attrs.groups);
   channels[1 + spatial] = node_operand(in->node, 1)->type.sizes[1];
+  if (in->bias) {
+    Value *bias = build_reshape(b, in->bias, SIZES(channels[0], channels[1 + spatial]));
+    bias = build_expand(b, build_unsqueeze(b, bias, 1, spatial), (Sizes){channels, 2 + spatial});
+    y = build_binary(b, OP_ADD, y, build_widen(b, merge_dims(b, bias, 0)));
+  }
+  y = build_cast(b, y, type.dtype);
   y = build_regroup(b, y, 1 + spatial, 1, (Sizes){channels, 2 + spatial});
   for (int i = 0; i < spatial; i++) {
     y = build_pad(b, y, 1 + 2 * i, margins[i].before, margins[i].after, build_integer(b, 0));
@@ -268,10 +323,13 @@ static Value *join_phases(InputGradient *in, int i) {
 
 Value *decompose_convolution_input_gradient(Builder *b, const Node *node) {
   Context *cx = b->graph->cx;
-  InputGradient in = {b, node, node_result(node)->type, node_operand(node, 0), {0}, {{0}}};
+  InputGradient in = {
+      .b = b, .node = node, .x = node_result(node)->type, .gradient = node_operand(node, 0)};
   int spatial = in.x.rank - 2;
   if (expr_is(type_elements(cx, in.x), 0))
     return build_zeros(b, in.x);
+  if (node->operands.count > 2)
+    in.bias = build_expand(b, node_operand(node, 2), SIZES(in.x.sizes[1]));
   for (int i = 0; i < spatial; i++) {
     in.strides[i] = node->attrs.stride.items[i];
     if (window_dilation(node, i) > 1 ||

@@ -123,9 +123,6 @@ static Type convolved_type(Graph *graph, Node *node, Type x, Type weight, int ra
                 "has other input channels than its weight");
   require_equal(graph, node, expr_mod(cx, weight.sizes[0], expr_int(cx, attrs->groups)),
                 expr_int(cx, 0), "has output channels left over from its groups");
-  if (node->operands.count > 2)
-    require_broadcast(graph, node, node_operand(node, 2)->type,
-                      tensor_type(cx, DTYPE_NONE, weight.sizes, 1));
 
   Type type = splice_sizes(cx, x, 1, 1, SIZES(weight.sizes[0]));
   for (int d = 2; d < rank; d++)
@@ -135,10 +132,18 @@ static Type convolved_type(Graph *graph, Node *node, Type x, Type weight, int ra
   return type;
 }
 
+static Type checked_against_bias(Graph *graph, const Node *node, Type result) {
+  if (node->operands.count > 2)
+    require_broadcast(graph, node, node_operand(node, 2)->type,
+                      tensor_type(graph->cx, DTYPE_NONE, result.sizes + 1, 1));
+  return result;
+}
+
 Type shape_of_convolution(Graph *graph, Node *node) {
   Type x = operand_of_rank(graph, node, 0, 3);
   int rank = node->op == OP_CONVOLUTION ? x.rank : 3 + (int)node->op - OP_CONV1D;
-  return convolved_type(graph, node, x, node_operand(node, 1)->type, rank);
+  return checked_against_bias(graph, node,
+                              convolved_type(graph, node, x, node_operand(node, 1)->type, rank));
 }
 
 Type shape_of_convolution_gradient(Graph *graph, Node *node) {
@@ -150,7 +155,7 @@ Type shape_of_convolution_gradient(Graph *graph, Node *node) {
   for (int d = 0; d < result.rank; d++)
     require_equal(graph, node, gradient.sizes[d], result.sizes[d],
                   "has a gradient of another size than the convolution gives");
-  return type;
+  return checked_against_bias(graph, node, type);
 }
 
 Type shape_of_pool(Graph *graph, Node *node) {

@@ -5,6 +5,7 @@
 // out channels-last, with copies only at its ends.
 #include "ir/access.h"
 #include "ir/builder.h"
+#include "ir/shapes.h"
 #include "passes/passes.h"
 
 #include <math.h>
@@ -99,6 +100,16 @@ static Layout inherited_layout(Layouts *layouts, const Node *node) {
   return best;
 }
 
+// Updates of zeros, such as an interpolation's gradient, keep a dimension that is not indexed
+// innermost if the updates have it there.
+static Layout layout_of_updates(Layouts *layouts, Graph *graph, const Node *put) {
+  const Value *updates = node_operand(put, 1);
+  Layout layout = *layout_of(layouts, updates);
+  bool follows = updates->type.rank == indexed_type(graph, put).rank && layout.minor >= 0 &&
+                 layout.minor < put->attrs.dim && !expr_is(updates->type.sizes[layout.minor], 1);
+  return follows ? layout : no_layout;
+}
+
 static void set_minor(Context *cx, Node *node, int minor) {
   int64_t *dim = NEW(cx, int64_t);
   *dim = minor;
@@ -122,6 +133,8 @@ static Value *choose_layout(Builder *b, Node *node, void *data) {
   }
   Value *result = node_result(node);
   Layout layout = inherited_layout(layouts, node);
+  if (node->op == OP_INDEX_PUT && (layout.minor < 0 || layout.source == REPEATED))
+    layout = layout_of_updates(layouts, b->graph, node);
   if (node->op == OP_CONTIGUOUS) {
     // A stored pad spares its readers their bounds checks, whatever its layout.
     Value *operand = node_operand(node, 0);

@@ -86,6 +86,21 @@ def test_reductions_propagate_nan():
     assert_same(compiled(reduce)(x), reduce(x))
 
 
+def test_infinities_reach_only_their_own_windows():
+    def convolve(x, weight):
+        return (
+            F.conv_transpose2d(x, weight, None, 2, 1, 1),
+            F.conv_transpose2d(x, weight, weight[0, :, 0, 0], (2, 1), 0, (2, 1), 1, (3, 2)),
+            F.conv2d(x.bfloat16(), weight.bfloat16(), None, 2, 1),
+        )
+
+    x, weight = torch.randint(1, 3, (1, 3, 6, 7)).float(), torch.randint(1, 3, (3, 3, 3, 3)).float()
+    x[0, 0, 2, 4] = math.inf
+    expected = convolve(x.double(), weight.double())
+    for got, wanted in zip(compiled(convolve)(x, weight), expected, strict=True):
+        assert_same(got.double(), wanted.double())
+
+
 @every_dtype
 def test_long_sums_accumulate_in_float32(low):
     x = torch.ones(2, 8192, dtype=low)

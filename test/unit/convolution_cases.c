@@ -18,6 +18,16 @@ const WrittenCase convolution_cases[] = {
              stride = [2, 1], padding = [1, 1], dilation = [1, 2]), 0},
     {PRODUCT(conv2d, 1x8x6x7xbf16, 16x4x3x3xbf16, 1x16x6x7xbf16, padding = [1, 1], groups = 2), 0},
 
+    // Odd runs of bf16, under a tile of evenly spaced rows.
+    {PRODUCT(conv2d, 1x3x9x20xbf16, 16x3x3x3xbf16, 1x16x5x10xbf16,
+             stride = [2, 2], padding = [1, 1]), 0},
+
+    // A weight's gradient walks its patch across the channels: of several images, and with a stride.
+    {PRODUCT(convolution_weight_gradient, 2x16x3x3xbf16, 2x32x3x3xbf16, 16x32x3x3xf32,
+             padding = [1, 1], dtype = f32), 0},
+    {PRODUCT(convolution_weight_gradient, 1x17x4x5xbf16, 1x3x8x10xbf16, 17x3x3x3xf32,
+             stride = [2, 2], padding = [1, 1], dtype = f32), 0},
+
     // With no padding, float32 windows are read where they lie.
     {PRODUCT(conv1d, 2x4x41xf32, 18x4x3xf32, 2x18x20xf32, stride = [2]), 0},
 
@@ -26,6 +36,10 @@ const WrittenCase convolution_cases[] = {
              stride = [2, 2], padding = [1, 1], groups = 40), 0},
     {PRODUCT(convolution_weight_gradient, 2x24x5x4xbf16, 2x24x5x4xbf16, 24x1x3x3xf32,
              padding = [1, 1], groups = 24, dtype = f32), 0},
+
+    // Transposed and depthwise, so each phase is one more output of a group.
+    {PRODUCT(convolution_input_gradient, 1x20x3x4xbf16, 20x1x4x4xbf16, 1x20x6x8xbf16,
+             stride = [2, 2], padding = [1, 1], groups = 20), 0},
 
     // The line is shorter than the window's reach.
     {MLIR(func.func @main(%x: tensor<2x12x?xbf16> {amp.dims = [2, 12, "n"]}, %w: tensor<12x1x5xbf16>,

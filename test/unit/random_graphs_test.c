@@ -66,8 +66,8 @@ static Value *allow_early_rounding(Builder *b, Node *node, void *exact_rounding)
     return build_cast(b, build_cast(b, gradient, node_operand(node, 0)->type.dtype),
                       gradient->type.dtype);
   }
-  if (node->op < OP_CONVOLUTION || node->op > OP_CONV3D || node->operands.count < 3 ||
-      !dtype_is_low(node_result(node)->type.dtype))
+  if (node->op < OP_CONVOLUTION || node->op > OP_CONVOLUTION_INPUT_GRADIENT ||
+      node->operands.count < 3 || !dtype_is_low(node_result(node)->type.dtype))
     return NULL;
   *(bool *)exact_rounding = false;
   Value *sums = build_like(b, node, (Values){node->operands.items, 2, 0});

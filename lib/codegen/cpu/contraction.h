@@ -38,7 +38,8 @@ typedef struct {
   AxisSet batch_axes, row_axes, depth_axes;
   int column_axis, column_lanes, epilogue_lanes;
   const Expr *batches, *rows, *depth, *panels;
-  const Expr *depth_position, *panel_elements;
+  AxisSet run_axes; // The last depth axes, whose elements go in pairs if they are bf16.
+  const Expr *depth_position, *run_length, *panel_elements; // With any odd run made even.
   Tile tile;
   const Expr *block_rows;
   int strip_rows;
@@ -70,11 +71,15 @@ bool reads_only_constants(const Kernel *k, const Scalar *operand, const bool *is
 
 Windows find_windows(const Kernel *k);
 
-// Sets `row_start`, the patch and the tile's loops, or returns false if rows are better packed.
+// Whether each load of the operand that moves along the axis reads adjacent elements.
+bool runs_along(const Kernel *k, const Scalar *operand, int axis);
+
+// Sets `row_start`, the patch, the tile's loops and `run_axes`, or returns false if rows are better
+// packed. The runs are the same on every CPU, as packed weights must be.
 bool plan_row_table(const Kernel *k, Contraction *c);
 
-// A patch also holds what lies under this many rows after its own.
-const Expr *halo_rows(const Kernel *k, const Contraction *c);
+// Enough rows that little of their patch is halo, if it then has no more than `budget` elements.
+const Expr *choose_patch_rows(const Kernel *k, const Contraction *c, int64_t budget);
 const Expr *patch_elements(const Kernel *k, const Contraction *c, const Expr *rows);
 
 // These fill `c->row_table` and `c->left`. Only a lanewise patch needs `panels`.

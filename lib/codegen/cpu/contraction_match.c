@@ -28,19 +28,6 @@ static Kernel *with_column(const Kernel *k, int column) {
   return copy;
 }
 
-// Whether each load of the operand that moves along the axis reads adjacent elements.
-static bool runs_along(const Kernel *k, const Scalar *operand, int axis) {
-  const bool *is_needed = kernel_reach(k, only_scalar(k->cx, operand));
-  FOR_EACH (s, k->scalars) {
-    if (!is_needed[s->id] || s->kind != SCALAR_LOAD || !(s->axes & axis_bit(axis)))
-      continue;
-    const Expr *stride = expr_stride(k->cx, s->index, axis);
-    if (!stride || !expr_is(stride, 1))
-      return false;
-  }
-  return true;
-}
-
 // A depthwise convolution or its weight's gradient, with the channels as columns.
 static const Kernel *match_lanewise(const Kernel *k) {
   const Scalar *left = kernel_dot(k)->operands[0], *right = kernel_dot(k)->operands[1];

@@ -132,7 +132,7 @@ static const Kernel *right_view(const Kernel *k, Contraction *c) {
   c->panel_row = expr_int(cx, 0);
   for (int i = 0; i < placed; i++) {
     const Expr *extent = k->axes.items[order[i]].extent;
-    const Expr *step = kernel_volume(k, c->depth_axes & ~axes_below(order[i] + 1));
+    const Expr *step = expr_stride(cx, c->depth_position, order[i]);
     c->panel_row = expr_add(cx, c->panel_row, expr_mul(cx, expr_mod(cx, position, extent), step));
     position = expr_div(cx, position, extent);
     view->axes.items[order[i]].extent = i ? expr_int(cx, 1) : c->depth;
@@ -175,10 +175,12 @@ void pack_panel(Emitter *e, Contraction *c, Ref number, Ref panel) {
   if (c->column_lanes < PANEL) {
     fill_zero(e, panel, emit_index(e, right_bytes(cx, c, expr_int(cx, 1))));
   } else if (c->tile.depth != c->depth) {
-    Ref end = emit_index(e, c->panel_elements);
-    Ref last = greatest(e, minus(e, end, count(e, PANEL)), count(e, 0));
-    fill_zero(e, offset_by(e, panel, element, last),
-              times(e, minus(e, end, last), count(e, dtype_bytes(c->tile.right))));
+    // An odd run ends in a row of zeros. An even one overwrites it.
+    Ref length = emit_index(e, expr_scale(cx, c->run_length, PANEL));
+    Loop run = begin_loop(e, count(e, 0), emit_index(e, c->panel_elements), length);
+    Ref last = plus(e, run.index, minus(e, length, count(e, PANEL)));
+    store_plain(e, LLVMConstNull(with_lanes(element, PANEL)), offset_by(e, panel, element, last));
+    end_loop(e, run);
   }
   c->origin = offset_by(e, panel, element, times(e, number, count(e, -PANEL)));
   // The last panel ends with the last column, as the last block does.

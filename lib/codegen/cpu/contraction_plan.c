@@ -6,7 +6,6 @@
 enum {
   STRIP_ROWS = 48,
   MAX_BLOCK_ROWS = 8 * STRIP_ROWS,
-  HALOS_IN_BLOCK = 6,
   SHALLOW_DEPTH = 256,
   SMALL_RIGHT_BYTES = 128 << 10, // A right operand this small stays in cache between blocks.
 };
@@ -51,8 +50,25 @@ static void choose_shape(const CpuModule *m, Contraction *c) {
   }
 }
 
-static void choose_tile(const CpuModule *m, Contraction *c) {
+// Listed rows that lie evenly spaced need only one register. With a single panel, that also keeps
+// each load inside its multiplication, so such a tile changes its height to get them.
+static void space_rows_evenly(const CpuModule *m, const Kernel *k, Contraction *c) {
+  int axis = last_axis(c->row_axes);
+  const Expr *step = c->row_start && c->row_axes ? expr_stride(m->cx, c->row_start, axis) : NULL;
+  if (!step || !expr_is_constant(step) || expr_is(step, 0))
+    return;
+  bool may_change = m->level >= LEVEL_V4 && c->tile.panels == 1 && !c->tile.is_lanewise;
+  for (int rows = may_change ? 16 : c->tile.rows; rows >= (may_change ? 8 : c->tile.rows); rows--)
+    if (expr_exact_div(m->cx, k->axes.items[axis].extent, expr_int(m->cx, rows))) {
+      c->tile.rows = rows;
+      c->tile.row_step = expr_constant_term(step);
+      return;
+    }
+}
+
+static void choose_tile(const CpuModule *m, const Kernel *k, Contraction *c) {
   (c->tile.is_lanewise ? choose_lanewise_shape : choose_shape)(m, c);
+  space_rows_evenly(m, k, c);
   double rows = c->rows->estimate;
   if (c->rows->is_static && rows >= 1 && rows < c->tile.rows)
     c->tile.rows = (int)rows;
@@ -68,26 +84,15 @@ static int64_t left_budget(const CpuModule *m) {
   return m->level >= LEVEL_V4 ? 400 << 10 : 200 << 10;
 }
 
-// Enough rows that little of a patch is halo, if that many stay in cache.
-static const Expr *choose_patch_rows(const CpuModule *m, const Kernel *k, const Contraction *c) {
-  Context *cx = m->cx;
-  const Expr *halo = halo_rows(k, c), *elements = c->patch.pitch;
-  FOR_EACH (window, c->windows)
-    elements = expr_scale(cx, elements, window.stride);
-  const Expr *fitting = expr_div(cx, expr_int(cx, left_budget(m) / dtype_bytes(c->tile.left)),
-                                 expr_max(cx, elements, expr_int(cx, 1)));
-  const Expr *wanted =
-      expr_max(cx, expr_scale(cx, halo, HALOS_IN_BLOCK), expr_int(cx, MAX_BLOCK_ROWS));
-  return expr_max(cx, expr_min(cx, wanted, fitting), expr_offset(cx, halo, 1));
-}
-
 static const Expr *choose_block_rows(const CpuModule *m, const Kernel *k, const Contraction *c) {
   Context *cx = m->cx;
   if (c->packs_in_place)
     return expr_scale(cx, expr_ceil_div(cx, c->rows, c->tile.rows), c->tile.rows);
   int strip = c->strip_rows;
-  if (c->patch.kernel)
-    return expr_scale(cx, expr_ceil_div(cx, choose_patch_rows(m, k, c), strip), strip);
+  if (c->patch.kernel) {
+    const Expr *rows = choose_patch_rows(k, c, left_budget(m) / dtype_bytes(c->tile.left));
+    return expr_scale(cx, expr_ceil_div(cx, rows, strip), strip);
+  }
   const Expr *strips = expr_int(cx, 1);
   if (!c->panels->is_static || right_bytes(cx, c, c->panels)->estimate > SMALL_RIGHT_BYTES) {
     const Expr *bytes =
@@ -121,6 +126,18 @@ static int choose_epilogue_lanes(const Kernel *k, const Contraction *c) {
   return is_costly && divides ? c->tile.sums_stride : c->column_lanes;
 }
 
+static void lay_out_depth(const Kernel *k, Contraction *c) {
+  Context *cx = k->cx;
+  AxisSet outer = c->depth_axes & ~c->run_axes;
+  c->run_length = kernel_volume(k, c->run_axes);
+  if (c->tile.right == DTYPE_BF16)
+    c->run_length = expr_scale(cx, expr_ceil_div(cx, c->run_length, 2), 2);
+  c->depth_position = expr_add(cx, expr_mul(cx, kernel_position(k, outer), c->run_length),
+                               kernel_position(k, c->run_axes));
+  c->tile.depth = expr_mul(cx, kernel_volume(k, outer), c->run_length);
+  c->panel_elements = expr_scale(cx, c->tile.depth, PANEL);
+}
+
 Contraction plan_contraction(const CpuModule *m, const Kernel *k, int buffer_count,
                              const bool *is_constant) {
   Context *cx = m->cx;
@@ -135,7 +152,7 @@ Contraction plan_contraction(const CpuModule *m, const Kernel *k, int buffer_cou
   c.batches = kernel_volume(k, c.batch_axes);
   c.rows = kernel_volume(k, c.row_axes);
   c.depth = kernel_volume(k, c.depth_axes);
-  c.depth_position = kernel_position(k, c.depth_axes);
+  c.run_axes = c.depth_axes;
   c.panels = expr_ceil_div(cx, columns, PANEL);
 
   bool narrows = k->precision == PRECISION_MEDIUM && m->narrows;
@@ -146,18 +163,16 @@ Contraction plan_contraction(const CpuModule *m, const Kernel *k, int buffer_cou
     c.tile.right = DTYPE_F32;
   bool multiplies_bf16 = m->level == LEVEL_V4_BF16 && left == DTYPE_BF16 && left == c.tile.right;
   c.tile.left = multiplies_bf16 ? DTYPE_BF16 : DTYPE_F32;
-  c.tile.depth =
-      c.tile.right == DTYPE_BF16 ? expr_scale(cx, expr_ceil_div(cx, c.depth, 2), 2) : c.depth;
-  c.panel_elements = expr_scale(cx, c.tile.depth, PANEL);
   // An odd number of cache lines, so that a tile's rows fall in different sets.
   int64_t line = CACHE_LINE / dtype_bytes(c.tile.left);
   const Expr *line_pairs = expr_div(cx, expr_offset(cx, c.depth, line - 1), expr_int(cx, 2 * line));
   c.tile.left_stride = expr_offset(cx, expr_scale(cx, line_pairs, 2 * line), line);
   // A lanewise patch is as wide as the tile, and a tile of listed rows has a limit on them.
-  choose_tile(m, &c);
+  choose_tile(m, k, &c);
   c.windows = find_windows(k);
   if (plan_row_table(k, &c))
-    choose_tile(m, &c);
+    choose_tile(m, k, &c);
+  lay_out_depth(k, &c);
   ENSURE(cx, c.patch.kernel || !c.tile.is_lanewise);
   c.epilogue_lanes = choose_epilogue_lanes(k, &c);
   c.packs_constants = reads_only_constants(k, c.dot->operands[1], is_constant);

@@ -6,7 +6,8 @@
 #include "codegen/cpu/contraction.h"
 
 // With more panels than this, a packed copy is read often enough to repay its better layout.
-enum { FEW_PANELS = 8, ALIASING_BYTES = 1024 };
+enum { FEW_PANELS = 8 };
+enum { ALIASING_PITCH = 256, HALOS_IN_BLOCK = 6, MIN_BLOCK_ROWS = 384 };
 
 // ---- Finding windows ----
 
@@ -59,6 +60,18 @@ Windows find_windows(const Kernel *k) {
   return windows;
 }
 
+bool runs_along(const Kernel *k, const Scalar *operand, int axis) {
+  const bool *is_needed = kernel_reach(k, only_scalar(k->cx, operand));
+  FOR_EACH (s, k->scalars) {
+    if (!is_needed[s->id] || s->kind != SCALAR_LOAD || !(s->axes & axis_bit(axis)))
+      continue;
+    const Expr *stride = expr_stride(k->cx, s->index, axis);
+    if (!stride || !expr_is(stride, 1))
+      return false;
+  }
+  return true;
+}
+
 // ---- The patch as a kernel ----
 
 static const Expr *axis_of(const Kernel *k, int axis) {
@@ -109,6 +122,17 @@ static void build_patch_kernel(const Kernel *k, Contraction *c) {
   c->patch.value = copies[c->dot->operands[0]->id];
 }
 
+// The axis that the patch is packed along: the channels, which are the depth of a convolution and
+// the rows of its weight's gradient.
+static int choose_patch_vector(const Kernel *k, const Contraction *c, AxisSet depth_axes) {
+  if (c->tile.is_lanewise)
+    return c->column_axis;
+  const Scalar *left = c->dot->operands[0];
+  int row = last_axis(c->row_axes), depth = last_axis(depth_axes);
+  bool takes_row = depth == NO_AXIS || (!runs_along(k, left, depth) && runs_along(k, left, row));
+  return takes_row ? row : depth;
+}
+
 // Decides where each element of the patch lies, and returns that place in the axes of `k`.
 static const Expr *lay_out_patch(const Kernel *k, Contraction *c) {
   Context *cx = k->cx;
@@ -117,21 +141,24 @@ static const Expr *lay_out_patch(const Kernel *k, Contraction *c) {
   AxisSet within = c->depth_axes;
   FOR_EACH (window, c->windows)
     within &= ~axis_bit(window.tap);
-  patch->line_axes = c->row_axes;
-  if (!within && !c->tile.is_lanewise) {
-    within = axis_bit(last_axis(c->row_axes));
-    patch->line_axes &= ~within;
-  }
-  patch->vector = c->tile.is_lanewise ? c->column_axis : last_axis(within);
+  patch->vector = choose_patch_vector(k, c, within);
+  patch->line_axes = c->row_axes & ~axis_bit(patch->vector);
   patch->whole_axes = within & ~axis_bit(patch->vector);
+  if (c->tile.left == DTYPE_BF16 && patch->vector != last_axis(c->depth_axes)) {
+    c->tile.left = DTYPE_F32;
+    c->tile.holds_pairs = true;
+  }
 
-  int64_t lanes = c->tile.is_lanewise ? c->tile.sums_stride : 1, bytes = dtype_bytes(c->tile.left);
-  patch->pitch = expr_scale(cx, kernel_volume(view, within), lanes);
+  const Expr *lanes = c->tile.is_lanewise ? expr_int(cx, c->tile.sums_stride)
+                                          : view->axes.items[patch->vector].extent;
+  patch->pitch = expr_mul(cx, kernel_volume(view, patch->whole_axes), lanes);
   // Keeps the rows of a tile in different sets of the cache.
-  if (expr_exact_div(cx, patch->pitch, expr_int(cx, ALIASING_BYTES / bytes)))
-    patch->pitch = expr_offset(cx, patch->pitch, CACHE_LINE / bytes);
+  if (expr_exact_div(cx, patch->pitch, expr_int(cx, ALIASING_PITCH)))
+    patch->pitch = expr_offset(cx, patch->pitch, CACHE_LINE / dtype_bytes(c->tile.left));
   patch->place = expr_add(cx, expr_mul(cx, kernel_position(view, patch->line_axes), patch->pitch),
-                          expr_scale(cx, kernel_position(view, within), lanes));
+                          expr_mul(cx, kernel_position(view, patch->whole_axes), lanes));
+  if (!c->tile.is_lanewise)
+    patch->place = expr_add(cx, patch->place, axis_of(view, patch->vector));
 
   const Expr *replacements[MAX_AXES] = {0};
   FOR_EACH (window, c->windows)
@@ -142,30 +169,31 @@ static const Expr *lay_out_patch(const Kernel *k, Contraction *c) {
 
 // ---- Planning ----
 
+static DepthLoop last_loop(const Contraction *c) { return c->tile.loops[c->tile.loop_count - 1]; }
+
 // Gives the tile the loops that walk a row, whose elements lie at `place`, if it can walk them.
 static bool plan_walk(const Kernel *k, Contraction *c, const Expr *place) {
   Context *cx = k->cx;
-  Tile tile = c->tile;
+  Tile *tile = &c->tile;
   const Expr *zeros[MAX_AXES] = {0};
   FOR_EACH_AXIS (axis, c->depth_axes) {
     DepthLoop loop = {k->axes.items[axis].extent, expr_stride(cx, place, axis)};
-    if (!loop.stride || !loop.stride->is_size || tile.loop_count == MAX_DEPTH_LOOPS)
+    if (!loop.stride || !loop.stride->is_size)
       return false;
-    if (tile.loop_count &&
-        tile.loops[tile.loop_count - 1].stride == expr_mul(cx, loop.stride, loop.extent))
-      loop.extent = expr_mul(cx, loop.extent, tile.loops[--tile.loop_count].extent);
-    tile.loops[tile.loop_count++] = loop;
+    if (tile->loop_count && last_loop(c).stride == expr_mul(cx, loop.stride, loop.extent))
+      loop.extent = expr_mul(cx, loop.extent, tile->loops[--tile->loop_count].extent);
+    else
+      c->run_axes = 0;
+    c->run_axes |= axis_bit(axis);
+    tile->loops[tile->loop_count++] = loop;
     zeros[axis] = expr_int(cx, 0);
   }
-  if (!tile.loop_count)
-    return false;
-  DepthLoop run = tile.loops[tile.loop_count - 1];
-  bool splits_pairs = tile.right == DTYPE_BF16 && !expr_exact_div(cx, run.extent, expr_int(cx, 2));
-  if (splits_pairs || (!tile.is_lanewise && !expr_is(run.stride, 1)))
-    return false;
-  c->tile = tile;
   c->row_start = expr_rewrite(cx, place, replace_axis, zeros, &(Map){0});
   return true;
+}
+
+static bool has_odd_runs(Context *cx, const Contraction *c) {
+  return c->tile.right == DTYPE_BF16 && !expr_exact_div(cx, last_loop(c).extent, expr_int(cx, 2));
 }
 
 static bool plan_reading_in_place(const Kernel *k, Contraction *c) {
@@ -174,32 +202,49 @@ static bool plan_reading_in_place(const Kernel *k, Contraction *c) {
       left->dtype != c->tile.left || index_inputs(k, left->index).count ||
       (!c->windows.count && c->panels->estimate > FEW_PANELS))
     return false;
-  return plan_walk(k, c, left->index);
+  return plan_walk(k, c, left->index) && expr_is(last_loop(c).stride, 1) && !has_odd_runs(k->cx, c);
 }
 
-bool plan_row_table(const Kernel *k, Contraction *c) {
-  if (plan_reading_in_place(k, c))
-    return true;
+static bool plan_patch(const Kernel *k, Contraction *c) {
   if (!c->windows.count)
     return false;
   build_patch_kernel(k, c);
   const Expr *place = lay_out_patch(k, c);
   // A block packs whole lines, so they must be shorter than the windows' outermost axis.
-  if (c->patch.line_axes & axis_bit(c->windows.items[0].row) && plan_walk(k, c, place))
-    return true;
-  c->patch = (Patch){0};
-  return false;
+  return c->patch.line_axes & axis_bit(c->windows.items[0].row) && plan_walk(k, c, place);
+}
+
+bool plan_row_table(const Kernel *k, Contraction *c) {
+  if (!c->depth_axes || __builtin_popcountll(c->depth_axes) > MAX_DEPTH_LOOPS)
+    return false;
+  Contraction patched = *c, in_place = *c;
+  bool has_patch = plan_patch(k, &patched);
+  // Only some CPUs can read in place, and the others must agree with them on where pairs start.
+  if (!(has_patch && has_odd_runs(k->cx, &patched)) && plan_reading_in_place(k, &in_place))
+    *c = in_place;
+  else if (has_patch)
+    *c = patched;
+  return c->row_start;
 }
 
 static AxisSet rows_inside(const Contraction *c, Window window) {
   return c->row_axes & ~axes_below(window.row + 1);
 }
 
-const Expr *halo_rows(const Kernel *k, const Contraction *c) {
+const Expr *choose_patch_rows(const Kernel *k, const Contraction *c, int64_t budget) {
+  Context *cx = k->cx;
   Window outer = c->windows.items[0];
-  return expr_mul(
-      k->cx, kernel_volume(k, rows_inside(c, outer)),
-      expr_ceil_div(k->cx, expr_offset(k->cx, window_reach(k, outer), -1), outer.stride));
+  AxisSet image = rows_inside(c, outer) | axis_bit(outer.row);
+  const Expr *one = expr_int(cx, 1), *rows = kernel_volume(k, image);
+  const Expr *elements =
+      expr_mul(cx, kernel_volume(c->patch.kernel, image & c->patch.line_axes), c->patch.pitch);
+  const Expr *fitting = expr_div(cx, expr_scale(cx, rows, budget), expr_max(cx, elements, one));
+  // A patch also holds what lies under this many rows after its own.
+  const Expr *halo = expr_ceil_div(cx, expr_offset(cx, window_reach(k, outer), -1), outer.stride);
+  halo = expr_min(cx, expr_mul(cx, halo, kernel_volume(k, rows_inside(c, outer))), rows);
+  const Expr *wanted =
+      expr_max(cx, expr_scale(cx, halo, HALOS_IN_BLOCK), expr_int(cx, MIN_BLOCK_ROWS));
+  return expr_max(cx, expr_min(cx, wanted, fitting), expr_max(cx, halo, one));
 }
 
 // A bound: `rows` take that many steps along the outermost window's axis, and cross that many of
@@ -216,7 +261,11 @@ const Expr *patch_elements(const Kernel *k, const Contraction *c, const Expr *ro
                                 expr_mul(cx, expr_offset(cx, ends, 1), window_reach(k, outer)));
   AxisSet inside = rows_inside(c, outer) & c->patch.line_axes;
   places = expr_min(cx, places, kernel_volume(c->patch.kernel, c->patch.line_axes & ~inside));
-  return expr_mul(cx, expr_mul(cx, places, kernel_volume(c->patch.kernel, inside)), c->patch.pitch);
+  const Expr *elements =
+      expr_mul(cx, expr_mul(cx, places, kernel_volume(c->patch.kernel, inside)), c->patch.pitch);
+  // Pairing reads one step and a vector past the end.
+  return c->tile.holds_pairs ? expr_add(cx, elements, expr_offset(cx, last_loop(c).stride, PANEL))
+                             : elements;
 }
 
 // ---- Emitting ----
@@ -284,13 +333,28 @@ void list_rows(Emitter *e, const Contraction *c, Span rows) {
 static void pack_patch_point(Emitter *e, void *data) {
   const Contraction *c = data;
   const Scalar *s = c->patch.value;
-  Ref value = emit_convert(e, emit_scalar(e, s), s->dtype, c->tile.left);
+  Ref value =
+      emit_convert(e, emit_scalar(e, s), s->dtype, c->tile.holds_pairs ? DTYPE_BF16 : c->tile.left);
   if (!c->tile.is_lanewise) {
     emit_store(e, c->origin, c->tile.left, c->patch.place, value, e->scope.mask);
     return;
   }
   Ref place = plus(e, emit_index(e, c->patch.place), e->scope.slot);
   store_plain(e, splat(e, value, e->scope.lanes), offset_by(e, c->origin, e->m->f32, place));
+}
+
+// Gives each element of the patch, a bf16 in an f32's place, the one that a tile reads after it.
+static void pair_elements(Emitter *e, const Contraction *c, Span lines) {
+  LLVMTypeRef word = e->m->i32, words = with_lanes(word, PANEL);
+  Ref end = times(e, minus(e, lines.end, lines.first), emit_index(e, c->patch.pitch));
+  Loop at = begin_loop(e, count(e, 0), end, count(e, PANEL));
+  Ref address = offset_by(e, c->left, word, at.index), own = load_plain(e, words, address);
+  Ref next = load_plain(e, words, offset_by(e, address, word, emit_index(e, last_loop(c).stride)));
+  store_plain(e,
+              emit_binary(e, LLVMOr, emit_binary(e, LLVMLShr, own, integer_like(e, own, 16)),
+                          emit_and(e, next, integer_like(e, next, 0xffff0000))),
+              address);
+  end_loop(e, at);
 }
 
 void pack_patch(Emitter *e, Contraction *c, Span rows, Span panels) {
@@ -320,5 +384,7 @@ void pack_patch(Emitter *e, Contraction *c, Span rows, Span panels) {
   e->prefetch_distance = 0;
   e->scope = outer;
   e->k = k;
+  if (c->tile.holds_pairs)
+    pair_elements(e, c, nest.positions);
   end_if(e, has_depth);
 }

@@ -1,5 +1,7 @@
 #include "codegen/cpu/tile.h"
 
+#include <inttypes.h>
+
 enum { MAX_ROWS = 16, MAX_VECTORS = 4, MAX_UNROLLED_STEPS = 3 };
 
 typedef struct {
@@ -7,6 +9,7 @@ typedef struct {
   int vectors; // In a row of the tile.
   Ref rows[MAX_ROWS];
   Ref along_row, right; // Where this step is.
+  int depth;            // 2 for a whole pair of bf16, and otherwise 1.
   Ref variables[MAX_ROWS][MAX_VECTORS], sums[MAX_ROWS][MAX_VECTORS];
 } Step;
 
@@ -21,13 +24,20 @@ static Ref load_right(Emitter *e, const Step *step, int vector) {
                     offset_by(e, step->right, element, emit_index(e, offset)));
 }
 
-static Ref load_left(Emitter *e, const Step *step, int row, int offset, LLVMTypeRef type) {
-  LLVMTypeRef element = memory_type(e->m, step->tile.left);
-  bool is_listed = step->tile.loop_count;
-  Ref address = offset_by(e, step->rows[is_listed ? row : 0], element, step->along_row);
-  const Expr *rest = expr_scale(e->cx, step->tile.left_stride, is_listed ? 0 : row);
-  address = offset_by(e, address, element, emit_index(e, expr_offset(e->cx, rest, offset)));
-  return splat(e, load_plain(e, type, address), e->m->width);
+static bool lists_each_row(Tile tile) { return tile.loop_count && !tile.row_step; }
+
+// Element `k` of the step, from that lane on.
+static Ref load_left(Emitter *e, const Step *step, int row, int k, int lane, LLVMTypeRef type) {
+  Context *cx = e->cx;
+  const Tile *tile = &step->tile;
+  const Expr *offset = expr_offset(cx, expr_scale(cx, tile->left_stride, row), k);
+  if (tile->loop_count)
+    offset = expr_offset(cx, expr_scale(cx, tile->loops[tile->loop_count - 1].stride, k),
+                         row * tile->row_step + lane);
+  LLVMTypeRef element = memory_type(e->m, tile->left);
+  Ref address = offset_by(e, step->rows[lists_each_row(*tile) ? row : 0], element, step->along_row);
+  return splat(e, load_plain(e, type, offset_by(e, address, element, emit_index(e, offset))),
+               e->m->width);
 }
 
 static void multiply_pairs(Emitter *e, Step *step) {
@@ -36,7 +46,9 @@ static void multiply_pairs(Emitter *e, Step *step) {
   for (int v = 0; v < step->vectors; v++)
     right[v] = LLVMBuildBitCast(e->b, load_right(e, step, v), pairs, "");
   for (int row = 0; row < step->tile.rows; row++) {
-    Ref left = LLVMBuildBitCast(e->b, load_left(e, step, row, 0, e->m->i32), pairs, "");
+    // What follows a lone element may be infinite, so it must not meet the right's zero.
+    Ref left = load_left(e, step, row, 0, 0, step->depth == 2 ? e->m->i32 : e->m->i16);
+    left = LLVMBuildBitCast(e->b, emit_cast(e, LLVMZExt, left, e->m->i32), pairs, "");
     for (int v = 0; v < step->vectors; v++)
       step->sums[row][v] = emit_intrinsic(e, "llvm.x86.avx512bf16.dpbf16ps.512", NULL, 0,
                                           (Ref[]){step->sums[row][v], left, right[v]}, 3);
@@ -62,17 +74,20 @@ static void multiply_widened(Emitter *e, Step *step, int k) {
     right[v] = widen_right(e, step, v, k);
   int width = e->m->width;
   for (int row = 0; row < step->tile.rows; row++) {
-    Ref shared = step->tile.is_lanewise ? NULL : load_left(e, step, row, k, e->m->f32);
+    Ref shared = step->tile.is_lanewise ? NULL : load_left(e, step, row, k, 0, e->m->f32);
     for (int v = 0; v < step->vectors; v++) {
-      Ref left = shared ? shared : load_left(e, step, row, v * width, with_lanes(e->m->f32, width));
+      Ref left =
+          shared ? shared : load_left(e, step, row, k, v * width, with_lanes(e->m->f32, width));
       step->sums[row][v] = emit_builtin(e, "llvm.fma", left, right[v], step->sums[row][v]);
     }
   }
 }
 
-// One row of the right operand, or one pair of rows.
-static void emit_step(Emitter *e, Step *step, Ref position) {
+// `depth` rows of the right operand, from `position` on.
+static void emit_step(Emitter *e, Step *step, int depth, Ref position, Ref along_row) {
   Tile tile = step->tile;
+  step->depth = depth;
+  step->along_row = along_row;
   LLVMTypeRef right_type = memory_type(e->m, tile.right);
   Ref in_panel = times(e, position, count(e, PANEL));
   step->right = offset_by(e, LLVMGetParam(e->function, 1), right_type, in_panel);
@@ -82,35 +97,51 @@ static void emit_step(Emitter *e, Step *step, Ref position) {
   for (int row = 0; row < tile.rows; row++)
     for (int v = 0; v < step->vectors; v++)
       step->sums[row][v] = load_variable(e, step->variables[row][v]);
-  if (tile.left == DTYPE_BF16)
+  bool has_pairs = tile.left == DTYPE_BF16 || tile.holds_pairs;
+  if (has_pairs)
     multiply_pairs(e, step);
-  for (int k = 0; tile.left != DTYPE_BF16 && k <= (tile.right == DTYPE_BF16); k++)
+  for (int k = 0; !has_pairs && k < step->depth; k++)
     multiply_widened(e, step, k);
   for (int row = 0; row < tile.rows; row++)
     for (int v = 0; v < step->vectors; v++)
       store_plain(e, step->sums[row][v], step->variables[row][v]);
 }
 
+// The last loop, which is number `run` of those in a row.
+static void emit_run(Emitter *e, Step *step, DepthLoop loop, Ref run, Ref along_row) {
+  Context *cx = e->cx;
+  int depth = step->tile.right == DTYPE_BF16 ? 2 : 1;
+  const Expr *whole = expr_scale(cx, expr_div(cx, loop.extent, expr_int(cx, depth)), depth);
+  const Expr *padded = expr_scale(cx, expr_ceil_div(cx, loop.extent, depth), depth);
+  Ref first = times(e, run, emit_index(e, padded));
+  Ref stride = emit_index(e, loop.stride), end = emit_index(e, whole);
+  if (expr_is_constant(whole) && expr_constant_term(whole) <= (int64_t)MAX_UNROLLED_STEPS * depth) {
+    for (int at = 0; at < expr_constant_term(whole); at += depth)
+      emit_step(e, step, depth, plus(e, first, count(e, at)),
+                plus(e, along_row, times(e, count(e, at), stride)));
+  } else {
+    Loop at = begin_loop(e, count(e, 0), end, count(e, depth));
+    emit_step(e, step, depth, plus(e, first, at.index),
+              plus(e, along_row, times(e, at.index, stride)));
+    end_loop(e, at);
+  }
+  if (whole == loop.extent)
+    return;
+  Branch is_odd = begin_if(e, is_less(e, end, emit_index(e, loop.extent)));
+  emit_step(e, step, 1, plus(e, first, end), plus(e, along_row, times(e, end, stride)));
+  end_if(e, is_odd);
+}
+
 // `position` counts the points of the loops outside these, and `along_row` is where they lead.
 static void emit_loops(Emitter *e, Step *step, const DepthLoop *loops, int loop_count, Ref position,
                        Ref along_row) {
-  if (!loop_count) {
-    step->along_row = along_row;
-    emit_step(e, step, position);
+  if (loop_count == 1) {
+    emit_run(e, step, *loops, position, along_row);
     return;
   }
   Ref extent = emit_index(e, loops->extent), stride = emit_index(e, loops->stride);
-  int per_step = loop_count == 1 && step->tile.right == DTYPE_BF16 ? 2 : 1;
-  position = times(e, position, extent);
-  if (loop_count == 1 && expr_is_constant(loops->extent) &&
-      expr_constant_term(loops->extent) <= (int64_t)MAX_UNROLLED_STEPS * per_step) {
-    for (int at = 0; at < expr_constant_term(loops->extent); at += per_step)
-      emit_loops(e, step, NULL, 0, plus(e, position, count(e, at)),
-                 plus(e, along_row, times(e, count(e, at), stride)));
-    return;
-  }
-  Loop loop = begin_loop(e, count(e, 0), extent, count(e, per_step));
-  emit_loops(e, step, loops + 1, loop_count - 1, plus(e, position, loop.index),
+  Loop loop = begin_loop(e, count(e, 0), extent, count(e, 1));
+  emit_loops(e, step, loops + 1, loop_count - 1, plus(e, times(e, position, extent), loop.index),
              plus(e, along_row, times(e, loop.index, stride)));
   end_loop(e, loop);
 }
@@ -121,7 +152,7 @@ static void emit_tile(Emitter *e, Tile tile) {
   Step step = {.tile = tile, .vectors = tile.panels * PANEL / m->width, .rows = {left}};
   ENSURE(e->cx, tile.rows <= MAX_ROWS && step.vectors <= MAX_VECTORS);
   for (int row = 0; row < tile.rows; row++) {
-    if (tile.loop_count)
+    if (row ? lists_each_row(tile) : tile.loop_count > 0)
       step.rows[row] = load_plain(e, m->pointer, offset_by(e, left, m->pointer, count(e, row)));
     for (int v = 0; v < step.vectors; v++)
       step.variables[row][v] = variable_holding(e, LLVMConstNull(with_lanes(m->f32, m->width)));
@@ -145,6 +176,9 @@ Ref tile_function(CpuModule *m, Tile tile) {
   for (int i = 0; i < tile.loop_count; i++)
     name =
         format_string(m->cx, "%s.%dx%d", name, tile.loops[i].extent->id, tile.loops[i].stride->id);
+  if (tile.loop_count)
+    name =
+        format_string(m->cx, "%s.%" PRIx64 ".%d", name, (uint64_t)tile.row_step, tile.holds_pairs);
   Ref function = LLVMGetNamedFunction(m->module, name);
   if (function)
     return function;

@@ -21,9 +21,12 @@ typedef struct {
   const Expr *left_stride;
   int sums_stride;
   int rows, panels;
-  // With any loops, `left` is a table of the rows' addresses, and the loops walk each row.
+  // With any loops, `left` is a table of the rows' addresses, and the loops walk each row. Pairs
+  // of bf16 start anew with each run of the last loop.
   int loop_count;
   DepthLoop loops[MAX_DEPTH_LOOPS];
+  int64_t row_step; // If not 0, listed rows are this far apart, and only the first is looked up.
+  bool holds_pairs; // Each f32 of a row holds two bf16: its own and the next along the last loop.
   bool is_lanewise; // Each element of a row is a vector, with a lane for each column.
 } Tile;
 

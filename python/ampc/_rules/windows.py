@@ -1,13 +1,12 @@
 """Convolution and pooling."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
 from ampc import _torch
-from ampc._builder import Builder, is_one, replaced
+from ampc._builder import Builder, is_one
 from ampc._ir import Size, Value
 from ampc._rules.table import rule
 
@@ -52,63 +51,20 @@ def convolution(b: Builder, out: Tensor, *args: Any) -> Value:
     return conv(b, out, x, weight, bias, stride, padding, dilation, groups)
 
 
-def _dilate(b: Builder, weight: Value, dim: int, dilation: int) -> Value:
-    size = weight.shape[dim]
-    spread = b.reshape(weight, replaced(weight.shape, dim, size, 1))
-    zeros = [0] * (weight.rank - dim - 1)
-    spread = b.pad(spread, [0, *zeros], [dilation - 1, *zeros])
-    spread = b.reshape(spread, replaced(weight.shape, dim, size * dilation))
-    return b.slice(spread, dim, 0, (size - 1) * dilation + 1)
-
-
 @rule("conv_transpose1d conv_transpose2d conv_transpose3d")
 def conv_transpose(b: Builder, out: Tensor, x: Value, weight: Value, *args: Any) -> Value:
-    """Output `o * stride + phase` is a plain convolution at `o` with every stride-th weight.
-
-    So the phases become channels, and no product is spent on zeros between the inputs.
-    """
     bias, stride, padding, extra, groups, dilation = args
-    count, groups = weight.rank - 2, int(groups)
+    count = weight.rank - 2
     stride, padding, extra, dilation = (_each(v, count) for v in (stride, padding, extra, dilation))
-    x, shape = b.reshape(x, _batched(x.shape, count)), _batched(out.shape, count)
-    for dim, spacing in enumerate(dilation, 2):
-        weight = weight if spacing == 1 else _dilate(b, weight, dim, spacing)
-
-    inputs, outputs, *kernel = map(int, weight.shape)
-    taps = [-(-size // s) for size, s in zip(kernel, stride, strict=True)]
-    spare = [t * s - size for t, s, size in zip(taps, stride, kernel, strict=True)]
-    pairs = [size for pair in zip(taps, stride, strict=True) for size in pair]
-    weight = b.pad(weight, [0] * count, spare)
-    weight = b.reshape(weight, [groups, inputs // groups, outputs, *pairs])
-    tap_dims, phase_dims = range(3, weight.rank, 2), range(4, weight.rank, 2)
-    for dim in tap_dims:
-        weight = b.flip(weight, dim)
-    channels = groups * outputs * math.prod(stride)
-    weight = b.permute(weight, [0, 2, *phase_dims, 1, *tap_dims])
-    weight = b.reshape(weight, [channels, inputs // groups, *taps])
-    if bias is not None:
-        bias = b.reshape(bias, [shape[1], 1])
-        bias = b.flatten(b.expand(bias, [shape[1], math.prod(stride)]))
-
-    # The output padding may reach past the last window.
-    more = [
-        max(0, -((p + z - e) // s))
-        for p, z, e, s in zip(padding, spare, extra, stride, strict=True)
-    ]
-    x = b.pad(x, [0] * count, more)
-    sizes = [size + t - 1 for size, t in zip(x.shape[2:], taps, strict=True)]
-    ones, full = [1] * count, [t - 1 for t in taps]
-    attributes = {"stride": ones, "padding": full, "dilation": ones, "groups": groups}
-    y = b.op(
-        "convolution", [x, weight, bias], [shape[0], channels, *sizes], out.dtype, **attributes
+    x = b.reshape(x, _batched(x.shape, count))
+    # With dilation, the output padding can be long enough to hold more windows.
+    x = b.pad(x, [0] * count, [e // s for e, s in zip(extra, stride, strict=True)])
+    shape = _batched(out.shape, count)
+    attributes = {"stride": stride, "padding": padding, "dilation": dilation, "groups": int(groups)}
+    result = b.op(
+        "convolution_input_gradient", [x, weight, bias], shape, out.dtype, shape=shape, **attributes
     )
-
-    y = b.reshape(y, [*shape[:2], *stride, *sizes])
-    y = b.permute(y, [0, 1, *(2 + i + offset for i in range(count) for offset in (count, 0))])
-    y = b.reshape(y, [*shape[:2], *(size * s for size, s in zip(sizes, stride, strict=True))])
-    for dim, start in enumerate(padding, 2):
-        y = b.slice(y, dim, start, shape[dim])
-    return b.reshape(y, out.shape)
+    return b.reshape(result, out.shape)
 
 
 def _pool(b: Builder, name: str, out: Tensor, x: Value, count: int, **given: Any) -> Value:
