@@ -164,7 +164,7 @@ static bool load(const Entry *entry, Text *out_code) {
 // ---- Writing ----
 
 typedef struct {
-  const char *name;
+  const char *path;
   struct timespec used;
   int64_t bytes;
 } Listed;
@@ -191,19 +191,17 @@ static void evict(void *data) {
   Context *cx = e->entry->cx;
   LIST(Listed) files = {0};
   for (const struct dirent *file; (file = readdir(e->folder));) {
+    const char *path = format_string(cx, "%s/%s", e->entry->folder, file->d_name);
     struct stat status;
-    if (strspn(file->d_name, hex_digits) == strlen(e->entry->key) &&
-        fstatat(dirfd(e->folder), file->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0)
-      PUSH(cx, files,
-           (Listed){copy_string(cx, file->d_name, strlen(file->d_name)), status.st_mtim,
-                    bytes_on_disk(status.st_size)});
+    if (strspn(file->d_name, hex_digits) == strlen(e->entry->key) && lstat(path, &status) == 0)
+      PUSH(cx, files, (Listed){path, status.st_mtim, bytes_on_disk(status.st_size)});
   }
   if (files.count)
     qsort(files.items, (size_t)files.count, sizeof *files.items, newest_first);
   FOR_EACH (file, files) {
     e->room -= file.bytes;
     if (e->room < 0)
-      (void)unlinkat(dirfd(e->folder), file.name, 0);
+      unlink(file.path);
   }
 }
 

@@ -123,7 +123,8 @@ static const Expr *intern_terms(Context *cx, const Term *terms, int count) {
 }
 
 const Expr *expr_of_terms(Context *cx, Term *terms, int count) {
-  qsort(terms, (size_t)count, sizeof *terms, compare_monomials);
+  if (count > 1)
+    qsort(terms, (size_t)count, sizeof *terms, compare_monomials);
   int kept = 0;
   for (int t = 0; t < count; t++) {
     if (kept && compare_monomials(&terms[kept - 1], &terms[t]) == 0) {
@@ -259,9 +260,14 @@ const Expr *expr_scale(Context *cx, const Expr *a, int64_t b) {
   return expr_mul(cx, a, expr_int(cx, b));
 }
 
+// Most shapes are static, and their partial products are not worth interning.
 const Expr *expr_product(Context *cx, const Expr *const *factors, int count) {
-  const Expr *product = expr_int(cx, 1);
-  for (int i = 0; i < count; i++)
+  int i = 0;
+  Term leading = {.coefficient = 1};
+  for (; i < count && expr_is_constant(factors[i]); i++)
+    leading = multiply_terms(cx, leading, (Term){.coefficient = expr_constant_term(factors[i])});
+  const Expr *product = expr_of_term(cx, leading);
+  for (; i < count; i++)
     product = expr_mul(cx, product, factors[i]);
   return product;
 }

@@ -123,6 +123,7 @@ def module_path(node: fx.Node) -> str:
     return _attribute_path(stack[-1][0]) if stack else ""
 
 
+@functools.lru_cache(maxsize=64)  # Neighbouring nodes share their module.
 def _attribute_path(source: str) -> str:
     """Turns `L['self']._modules['layers'][0].fc` into `layers.0.fc`."""
     # A function that Dynamo inlines reaches its variables by a longer way.
@@ -143,6 +144,7 @@ def failing_line(error: BaseException | None) -> tuple[str, int]:
     return _authors_line("".join(traceback.format_list(getattr(error, "real_stack", None) or [])))
 
 
+@functools.lru_cache(maxsize=1024)  # Layers repeat their lines.
 def _authors_line(stack: str) -> tuple[str, int]:
     frames = re.findall(r'^\s*File "(.+)", line (\d+)', stack, re.M)
     ours = f"{torch.__path__[0]}/", f"{Path(__file__).parent}/"

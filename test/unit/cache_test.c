@@ -69,6 +69,12 @@ static Paths list_files(Context *cx, const char *pattern) {
 
 static Paths list_entries(Context *cx) { return list_files(cx, "ampc/code/*/*"); }
 
+static const char *only_entry(Context *cx) {
+  Paths paths = list_entries(cx);
+  ENSURE(cx, paths.count == 1);
+  return paths.items[0];
+}
+
 static int64_t size_of(const char *path) {
   struct stat status;
   assert_int_equal(stat(path, &status), 0);
@@ -122,7 +128,7 @@ CONTEXT_TEST(another_build_shares_nothing) {
 
 CONTEXT_TEST(a_damaged_entry_is_replaced) {
   assert_miss_then_hit(cx, 0);
-  const char *path = list_entries(cx).items[0];
+  const char *path = only_entry(cx);
   int64_t size = size_of(path);
   for (off_t at = 0; at < size; at++) {
     int file = open(path, O_RDWR);
@@ -144,13 +150,13 @@ CONTEXT_TEST(a_damaged_entry_is_replaced) {
 
 CONTEXT_TEST(only_an_entry_of_its_own_is_trusted) {
   assert_miss_then_hit(cx, 0);
-  const char *path = list_entries(cx).items[0];
+  const char *path = only_entry(cx);
   assert_int_equal(chmod(path, DEFFILEMODE), 0);
   assert_miss_then_hit(cx, 0);
 
   assert_int_equal(unlink(path), 0);
   assert_miss_then_hit(cx, 1);
-  assert_int_equal(rename(list_entries(cx).items[0], path), 0);
+  assert_int_equal(rename(only_entry(cx), path), 0);
   assert_miss_then_hit(cx, 0);
 
   assert_int_equal(unlink(path) || mkfifo(path, S_IRWXU), 0);
@@ -186,7 +192,7 @@ static void age_by_a_second(Paths paths) {
 CONTEXT_TEST(the_least_recently_used_entries_go) {
   setenv("AMPC_CACHE_MB", "1", true);
   assert_miss_then_hit(cx, 0);
-  const char *path = list_entries(cx).items[0];
+  const char *path = only_entry(cx);
   const char *abandoned = format_string(cx, "%s.a1B2c3", path);
   const char *foreign = format_string(cx, "%.*s/notes", (int)(strrchr(path, '/') - path), path);
   create_file(abandoned);

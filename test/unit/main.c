@@ -28,6 +28,7 @@ static struct {
     {"expr", test_expr, false},
     {"api", test_api, false},
     {"artifact", test_artifact, false},
+    {"bodies", test_bodies, false},
     {"cache", test_cache, false},
     {"session", test_session, false},
     {"cuda_device", test_cuda_device, false},

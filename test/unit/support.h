@@ -17,6 +17,7 @@
 
 int test_api(void);
 int test_artifact(void);
+int test_bodies(void);
 int test_cache(void);
 int test_session(void);
 int test_convolutions(void);
