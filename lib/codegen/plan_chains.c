@@ -19,6 +19,7 @@ typedef struct {
   const Waiting *kernels; // From the first that is not listed yet.
   int count;
   const Expr *rows, *width, *summed;
+  bool has_batches;
   Side sides[MAX_SPAN];
   Member members[MAX_SPAN];
 } Search;
@@ -78,9 +79,19 @@ static bool consumes_scores(const Search *s, int at) {
 
 // ---- Growing a chain ----
 
+// Each thread packs a product's second operand for itself, so that must not be a layer's weight.
+// Without batches, only its being small beside the scores says so.
+static bool is_light_product(const Search *s, const Kernel *k) {
+  double depth = kernel_flops(k)->estimate / (2 * s->rows->estimate * s->width->estimate);
+  return depth <= MAX_DEPTH &&
+         (s->has_batches || !s->width->is_static || s->width->estimate >= 4 * depth);
+}
+
 static bool find_member(Search *s, int at, int buffer) {
   const Waiting *w = &s->kernels[at];
   s->members[at] = (Member){.k = w->k, .buffers = w->buffers};
+  if (w->k->kind == KERNEL_CONTRACTION && !is_light_product(s, w->k))
+    return false;
   return w->is_whole && find_row(&s->members[at], buffer, s->rows, s->width) &&
          stays_in_row(&s->members[at], buffer, s->width);
 }
@@ -144,7 +155,6 @@ static void choose_side(Search *s, int at) {
   add_sources(s, at);
 }
 
-// Each thread packs the second operand for itself, so that must not be a layer's weight.
 static bool start_chain(Search *s) {
   const Waiting *w = &s->kernels[0];
   const Kernel *k = w->k;
@@ -153,13 +163,13 @@ static bool start_chain(Search *s) {
   AxisSet batches = kernel_axes(k, ROLE_PARALLEL);
   s->rows = kernel_volume(k, batches | kernel_axes(k, ROLE_ROW));
   s->width = kernel_volume(k, kernel_axes(k, ROLE_COLUMN));
-  double depth = kernel_volume(k, kernel_axes(k, ROLE_INNER))->estimate;
-  bool is_wide = !s->width->is_static || s->width->estimate >= 4 * depth;
+  s->has_batches = batches;
   FOR_EACH (buffer, w->buffers)
-    is_wide &= !buffer_info(s, buffer)->is_constant || !multiplies(w, buffer);
+    if (!batches && buffer_info(s, buffer)->is_constant && multiplies(w, buffer))
+      return false;
   s->sides[0] = INSIDE;
-  return s->rows->estimate >= 1 && s->width->estimate >= MIN_WIDTH && depth <= MAX_DEPTH &&
-         (batches || is_wide) && find_member(s, 0, w->buffers.items[k->effects.items[0].buffer]);
+  return s->rows->estimate >= 1 && s->width->estimate >= MIN_WIDTH &&
+         find_member(s, 0, w->buffers.items[k->effects.items[0].buffer]);
 }
 
 static Privates find_privates(const Search *s) {

@@ -72,14 +72,14 @@ static void emit_epilogue(Emitter *e, Contraction *c, Span rows, Span panels) {
 // A packed block of rows times one group of panels, which starts at `right`.
 static void multiply_group(Emitter *e, Contraction *c, Span block, Span panels, Ref right) {
   Ref tile_rows = count(e, c->tile.rows), group = count(e, c->tile.panels);
+  // The first tiles of a block fetch what the next group needs.
+  Prefetch next = c->packs_in_place ? right_source(e, c, panels.end)
+                                    : (Prefetch){panel_address(e, c, right, group), c->tile.panels};
   Loop strip = begin_loop(e, block.first, block.end, count(e, c->strip_rows));
   Span rows = {strip.index, least(e, plus(e, strip.index, strip.step), block.end)};
   Loop row = begin_loop(e, rows.first, rows.end, tile_rows);
   Ref in_block = minus(e, row.index, block.first);
-  // The first tiles of a block each fetch one panel of the next group.
-  Ref ahead = plus(e, group, over(e, in_block, tile_rows));
-  Ref has_next =
-      c->packs_in_place ? LLVMConstNull(e->m->i1) : is_less(e, ahead, plus(e, group, group));
+  Ref number = over(e, in_block, tile_rows);
   Ref arguments[] = {
       c->row_start ? offset_by(e, c->row_table, e->m->pointer, in_block)
                    : offset_by(e, c->left, memory_type(e->m, c->tile.left),
@@ -87,7 +87,9 @@ static void multiply_group(Emitter *e, Contraction *c, Span block, Span panels, 
       right,
       offset_by(e, c->sums, e->m->f32,
                 times(e, minus(e, row.index, rows.first), count(e, c->tile.sums_stride))),
-      emit_select(e, has_next, panel_address(e, c, right, ahead), right),
+      next.start ? emit_select(e, is_less(e, number, count(e, next.tiles)),
+                               panel_address(e, c, next.start, number), right)
+                 : right,
       e->symbols,
   };
   call_tile(e, c, c->tile, minus(e, rows.end, row.index), minus(e, panels.end, panels.first),
@@ -136,13 +138,10 @@ static void multiply_block(Emitter *e, Contraction *c, Ref batch, Span block, Sp
   Loop loop = begin_loop(e, times(e, groups.first, group), times(e, groups.end, group), group);
   Span panels = {loop.index, least(e, plus(e, loop.index, group), all_panels)};
   Ref right = c->right;
-  if (c->packs_in_place) {
-    Loop panel = begin_loop(e, panels.first, panels.end, count(e, 1));
-    pack_panel(e, c, panel.index, panel_address(e, c, right, minus(e, panel.index, panels.first)));
-    end_loop(e, panel);
-  } else {
+  if (c->packs_in_place)
+    pack_panels(e, c, panels, right);
+  else
     right = panel_address(e, c, right, plus(e, times(e, batch, all_panels), panels.first));
-  }
   if (c->tile.is_lanewise)
     pack_patch(e, c, block, panels);
   multiply_group(e, c, block, panels, right);

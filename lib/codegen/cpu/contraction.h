@@ -94,8 +94,18 @@ Span column_blocks(Emitter *e, const Contraction *c, Span panels);
 // Packs rows of the left operand into `c->left`.
 void pack_left(Emitter *e, Contraction *c, Span rows);
 
-// Packs one panel of the right operand, for the batch that is bound.
-void pack_panel(Emitter *e, Contraction *c, Ref number, Ref panel);
+// Packs panels of the right operand, for the batch that is bound. The first goes to `packed`.
+void pack_panels(Emitter *e, Contraction *c, Span panels, Ref packed);
+
+// Memory that tiles fetch while they multiply. Each takes as many bytes as a panel has.
+typedef struct {
+  Ref start;
+  int tiles;
+} Prefetch;
+
+// What packing the group that starts at `panel` will read, or nothing unless that is contiguous.
+Prefetch right_source(Emitter *e, const Contraction *c, Ref panel);
+
 Ref panel_address(Emitter *e, const Contraction *c, Ref panels, Ref number);
 
 // A function that packs the whole right operand into its buffer.

@@ -1,6 +1,8 @@
 // Evaluates a contraction's operands into the layouts that its tiles read.
 #include "codegen/cpu/contraction.h"
 
+enum { ROWS_AHEAD = 16 };
+
 static Ref packed_value(Emitter *e, const Scalar *operand, DType dtype) {
   return emit_convert(e, emit_scalar(e, operand), operand->dtype, dtype);
 }
@@ -81,19 +83,22 @@ void pack_left(Emitter *e, Contraction *c, Span rows) {
 static void pack_right_point(Emitter *e, void *data) {
   const Contraction *c = data;
   Ref value = splat(e, packed_value(e, c->dot->operands[1], c->tile.right), c->column_lanes);
-  Ref row = emit_index(e, expr_scale(e->cx, c->panel_row, PANEL));
-  store_plain(
-      e, to_memory(e, value, c->tile.right),
-      offset_by(e, c->origin, memory_type(e->m, c->tile.right), plus(e, row, e->scope.slot)));
+  Ref at = emit_index(e, expr_scale(e->cx, c->panel_row, PANEL));
+  if (c->column_lanes < PANEL)
+    at = plus(e, at, e->scope.slot);
+  else
+    at = plus(e, at, times(e, e->scope.slot, emit_index(e, c->tile.depth)));
+  store_plain(e, to_memory(e, value, c->tile.right),
+              offset_by(e, c->origin, memory_type(e->m, c->tile.right), at));
 }
 
-static void pair_rows(Emitter *e, const Contraction *c, Ref panel) {
+static void pair_rows(Emitter *e, Ref panels, Ref rows) {
   int picks[2 * PANEL];
   for (int i = 0; i < 2 * PANEL; i++)
     picks[i] = i / 2 + i % 2 * PANEL;
   LLVMTypeRef row = with_lanes(e->m->i16, PANEL);
-  Loop pair = begin_loop(e, count(e, 0), emit_index(e, c->tile.depth), count(e, 2));
-  Ref address = offset_by(e, panel, row, pair.index);
+  Loop pair = begin_loop(e, count(e, 0), rows, count(e, 2));
+  Ref address = offset_by(e, panels, row, pair.index);
   Ref second = load_plain(e, row, offset_by(e, address, row, count(e, 1)));
   store_plain(e, emit_shuffle(e, load_plain(e, row, address), second, picks, 2 * PANEL), address);
   end_loop(e, pair);
@@ -103,24 +108,24 @@ static void pair_rows(Emitter *e, const Contraction *c, Ref panel) {
 //
 // A convolution sums over its taps and then its channels, but its weights lie the other way round.
 
-// The operand's index, if it is one load with no guard.
-static const Expr *plain_index(const Scalar *operand) {
+// NULL unless the operand is one load with no guard.
+static const Scalar *plain_load(const Scalar *operand) {
   while (operand->kind == SCALAR_CONVERT)
     operand = operand->operands[0];
-  return operand->kind == SCALAR_LOAD && !operand->operands[0] ? operand->index : NULL;
+  return operand->kind == SCALAR_LOAD && !operand->operands[0] ? operand : NULL;
 }
 
 // If the depth axes together run through memory with no gaps, in any order, the kernel with the
 // innermost of them standing for all. That one can then be read in vectors and transposed.
 static const Kernel *right_view(const Kernel *k, Contraction *c) {
   Context *cx = k->cx;
-  const Expr *index = plain_index(c->dot->operands[1]);
+  const Scalar *load = plain_load(c->dot->operands[1]);
   int order[MAX_AXES] = {0}, placed = 0;
   const Expr *run = expr_int(cx, 1);
   for (AxisSet rest = c->depth_axes; rest; rest &= ~axis_bit(order[placed++])) {
     order[placed] = NO_AXIS;
     FOR_EACH_AXIS (axis, rest)
-      if (index && c->depth->is_static && expr_stride(cx, index, axis) == run)
+      if (load && c->depth->is_static && expr_stride(cx, load->index, axis) == run)
         order[placed] = axis;
     if (order[placed] == NO_AXIS)
       return k;
@@ -140,14 +145,41 @@ static const Kernel *right_view(const Kernel *k, Contraction *c) {
   return view;
 }
 
+// From one row of the operand to the next, if each is contiguous; otherwise NULL.
+static const Expr *row_stride(Context *cx, const Contraction *c) {
+  const Scalar *load = plain_load(c->dot->operands[1]);
+  const Expr *along = load ? expr_stride(cx, load->index, c->column_axis) : NULL;
+  return along && expr_is(along, 1) ? expr_stride(cx, load->index, last_axis(c->depth_axes)) : NULL;
+}
+
+Prefetch right_source(Emitter *e, const Contraction *c, Ref panel) {
+  const Scalar *load = plain_load(c->dot->operands[1]);
+  int depth_axis = last_axis(c->depth_axes);
+  const Expr *along = load ? expr_stride(e->cx, load->index, depth_axis) : NULL;
+  if (!along || !expr_is(along, 1) || c->depth_axes != axis_bit(depth_axis) ||
+      expr_stride(e->cx, load->index, c->column_axis) != c->depth ||
+      index_inputs(e->k, load->index).count)
+    return (Prefetch){0};
+  Scope outer = enter_scope(e);
+  bind_position(e, c->depth_axes, count(e, 0));
+  bind_position(e, axis_bit(c->column_axis), times(e, panel, count(e, PANEL)));
+  Ref first = offset_by(e, emit_buffer(e, load->number), memory_type(e->m, load->dtype),
+                        emit_index(e, load->index));
+  e->scope = outer;
+  int packed_bytes = dtype_bytes(c->tile.right);
+  return (Prefetch){first,
+                    (c->tile.panels * dtype_bytes(load->dtype) + packed_bytes - 1) / packed_bytes};
+}
+
 static void read_right(Emitter *e, Contraction *c, Span blocks) {
   const Kernel *k = e->k;
   Scope outer = enter_scope(e);
   c->panel_row = c->depth_position;
   e->k = right_view(k, c);
   AxisSet axes = bind_single_points(e, c->depth_axes);
-  // Each row gives a panel only a line or so, too little for the hardware to fetch ahead.
-  e->prefetch_distance = c->packs_constants ? 0 : c->tile.sums_stride;
+  // Each row gives only a few lines, too little for the hardware to fetch ahead.
+  const Expr *stride = row_stride(e->cx, c);
+  e->prefetch_distance = stride ? (int64_t)(ROWS_AHEAD * stride->estimate) : 0;
   emit_nest(e, &(Nest){.whole = axes,
                        .vector = c->column_axis,
                        .lanes = c->column_lanes,
@@ -169,26 +201,39 @@ Span column_blocks(Emitter *e, const Contraction *c, Span panels) {
                 over(e, times(e, panels.end, panel), lanes)};
 }
 
-void pack_panel(Emitter *e, Contraction *c, Ref number, Ref panel) {
-  Context *cx = e->cx;
-  LLVMTypeRef element = memory_type(e->m, c->tile.right);
+static void clear_padding(Emitter *e, const Contraction *c, Ref panel) {
   if (c->column_lanes < PANEL) {
-    fill_zero(e, panel, emit_index(e, right_bytes(cx, c, expr_int(cx, 1))));
+    fill_zero(e, panel, emit_index(e, right_bytes(e->cx, c, expr_int(e->cx, 1))));
   } else if (c->tile.depth != c->depth) {
+    LLVMTypeRef element = memory_type(e->m, c->tile.right);
     // An odd run ends in a row of zeros. An even one overwrites it.
-    Ref length = emit_index(e, expr_scale(cx, c->run_length, PANEL));
+    Ref length = emit_index(e, expr_scale(e->cx, c->run_length, PANEL));
     Loop run = begin_loop(e, count(e, 0), emit_index(e, c->panel_elements), length);
     Ref last = plus(e, run.index, minus(e, length, count(e, PANEL)));
     store_plain(e, LLVMConstNull(with_lanes(element, PANEL)), offset_by(e, panel, element, last));
     end_loop(e, run);
   }
-  c->origin = offset_by(e, panel, element, times(e, number, count(e, -PANEL)));
+}
+
+// How many panels are read in one sweep. Memory is read in the longest runs that it has.
+static int panels_together(Context *cx, const Contraction *c) {
+  return row_stride(cx, c) ? c->tile.panels : 1;
+}
+
+void pack_panels(Emitter *e, Contraction *c, Span panels, Ref packed) {
+  c->origin = panel_address(e, c, packed, minus(e, count(e, 0), panels.first));
+  Loop sweep = begin_loop(e, panels.first, panels.end, count(e, panels_together(e->cx, c)));
+  Ref end = least(e, plus(e, sweep.index, sweep.step), panels.end);
+  Loop panel = begin_loop(e, sweep.index, end, count(e, 1));
+  clear_padding(e, c, panel_address(e, c, c->origin, panel.index));
+  end_loop(e, panel);
   // The last panel ends with the last column, as the last block does.
   Ref per_panel = count(e, PANEL / c->column_lanes);
-  Span blocks = {times(e, number, per_panel), times(e, plus(e, number, count(e, 1)), per_panel)};
-  read_right(e, c, blocks);
+  read_right(e, c, (Span){times(e, sweep.index, per_panel), times(e, end, per_panel)});
   if (c->tile.right == DTYPE_BF16)
-    pair_rows(e, c, panel);
+    pair_rows(e, panel_address(e, c, c->origin, sweep.index),
+              times(e, minus(e, end, sweep.index), emit_index(e, c->tile.depth)));
+  end_loop(e, sweep);
 }
 
 Ref panel_address(Emitter *e, const Contraction *c, Ref panels, Ref number) {
@@ -200,12 +245,16 @@ CpuFunction *emit_packing(CpuModule *m, const Kernel *k, Contraction *c) {
   Emitter emitter = begin_kernel(m, k, c->packed_buffer, "pack"), *e = &emitter;
   const Expr *total = expr_mul(e->cx, c->batches, c->panels);
   Span share = share_of(e, emit_index(e, total), e->part, e->parts);
-  Loop unit = begin_loop(e, share.first, share.end, count(e, 1));
-  Ref panels = emit_index(e, c->panels), batch = over(e, unit.index, panels);
-  bind_position(e, c->batch_axes, batch);
-  pack_panel(e, c, minus(e, unit.index, times(e, batch, panels)),
-             panel_address(e, c, emit_buffer(e, c->packed_buffer), unit.index));
-  end_loop(e, unit);
+  Ref panels = emit_index(e, c->panels);
+  Branch has_work = begin_if(e, is_less(e, share.first, share.end));
+  Loop batch =
+      begin_loop(e, over(e, share.first, panels), over_up(e, share.end, panels), count(e, 1));
+  bind_position(e, c->batch_axes, batch.index);
+  Ref start = times(e, batch.index, panels), first = greatest(e, share.first, start);
+  pack_panels(e, c, (Span){minus(e, first, start), least(e, minus(e, share.end, start), panels)},
+              panel_address(e, c, emit_buffer(e, c->packed_buffer), first));
+  end_loop(e, batch);
+  end_if(e, has_work);
   e->info->work = expr_mul(e->cx, total, expr_scale(e->cx, c->depth, 4));
   return end_kernel(e);
 }

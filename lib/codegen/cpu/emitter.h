@@ -33,8 +33,8 @@ typedef struct {
   const Kernel *k;
   CpuFunction *info;
   Ref addresses, buffers, part, parts, scratch;
-  Ref *prefixes;         // By id: the variable of each running sum.
-  int prefetch_distance; // If not 0, each access also fetches what is this far along the lanes.
+  Ref *prefixes;             // By id: the variable of each running sum.
+  int64_t prefetch_distance; // If not 0, each access also fetches what is this far along the lanes.
   Scope scope;
 } Emitter;
 
