@@ -43,6 +43,15 @@ function(find_sources out folder)
   set(${out} ${sources} PARENT_SCOPE)
 endfunction()
 
+# Lets the target's sources include `name` for the bytes of a file, as an initializer.
+function(embed_text target file name)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} bytes HEX)
+  string(REGEX REPLACE "(..)" "0x\\1," bytes "${bytes}")
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/embedded/${name} CONTENT "${bytes}\n")
+  target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/embedded)
+endfunction()
+
 # Raised when a program built against the public headers would no longer run.
 set(abi_version 0)
 
@@ -66,6 +75,9 @@ if(AMPC_BUILD_COMPILER)
   target_include_directories(compiler_objects PUBLIC lib)
   target_include_directories(compiler_objects SYSTEM PUBLIC ${JANSSON_INCLUDE_DIR})
   target_link_libraries(compiler_objects PUBLIC runtime_objects static_llvm ${JANSSON_LIBRARY})
+  foreach(file page.html page.css page.js layout.js)
+    embed_text(compiler_objects lib/analysis/explain/page/${file} explain_${file}.inc)
+  endforeach()
   if(AMPC_CUDA)
     embed_text(compiler_objects lib/codegen/cuda/prelude.cu cuda_prelude.inc)
   endif()

@@ -30,12 +30,3 @@ if(cuda_lacks)
                   "-DAMPC_CUDA=OFF silences this.")
   set(AMPC_CUDA OFF)
 endif()
-
-# Lets the target's sources include `name` for the bytes of a file, as an initializer.
-function(embed_text target file name)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
-  file(READ ${file} bytes HEX)
-  string(REGEX REPLACE "(..)" "0x\\1," bytes "${bytes}")
-  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/embedded/${name} CONTENT "${bytes}\n")
-  target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/embedded)
-endfunction()

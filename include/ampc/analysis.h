@@ -23,6 +23,28 @@ AMPC_API ampc_status ampc_report_render(const ampc_report *report, const char *f
                                         const char **out_text);
 AMPC_API void ampc_report_free(ampc_report *report); // Accepts NULL.
 
+// ---- explain: docs/explain.md ----
+
+typedef struct {
+  const char *name;
+  int64_t size;
+} ampc_dim;
+
+// Start from AMPC_EXPLAIN_OPTIONS_INIT. Later versions may add fields, for which 0 is the default.
+typedef struct {
+  size_t struct_size;
+  bool backward;        // Include the backward of the arguments that have amp.requires_grad.
+  const ampc_dim *dims; // Values for dynamic sizes. Any other is taken to be 100.
+  size_t dim_count;
+} ampc_explain_options;
+
+#define AMPC_EXPLAIN_OPTIONS_INIT {sizeof(ampc_explain_options), false, NULL, 0}
+
+// Says which type each op has and why, and what the casts cost. It runs nothing, and needs no
+// weights, but checks those that are set. `options` may be NULL. The report has the format "html".
+AMPC_API ampc_status ampc_explain(const ampc_module *module, const ampc_explain_options *options,
+                                  ampc_report **out_report);
+
 // ---- Tuning: docs/tune.md ----
 
 // One batch's results beside float32's, row-major. Those of the function come first, and then any

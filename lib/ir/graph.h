@@ -48,6 +48,7 @@ typedef struct {
   DType scope;        // The dtype of the enabled region round it, or DTYPE_NONE. Set by autocast.
   Reason reason;
   int64_t checkpoint; // If not 0, a backward recomputes whatever has this number, and saves none.
+  int tag;            // An analysis's own mark, to follow an op through the passes.
 } Origin;
 
 struct Node {

@@ -2,6 +2,7 @@
 
 from ampc import _fake_kernels, _patches
 from ampc._errors import Error, FallbackWarning, ScalerWarning
+from ampc._explain import explain
 from ampc._export import export
 from ampc._load import load
 from ampc._report import Report
@@ -15,6 +16,7 @@ __all__ = [
     "Report",
     "ScalerWarning",
     "Tuning",
+    "explain",
     "export",
     "load",
     "tune",

@@ -27,6 +27,7 @@ static struct {
     {"dtype", test_dtype, false},
     {"expr", test_expr, false},
     {"api", test_api, false},
+    {"report", test_report, false},
     {"artifact", test_artifact, false},
     {"bodies", test_bodies, false},
     {"cache", test_cache, false},

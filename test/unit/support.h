@@ -16,6 +16,7 @@
 // ---- Groups, each of which returns its number of failures ----
 
 int test_api(void);
+int test_report(void);
 int test_artifact(void);
 int test_bodies(void);
 int test_cache(void);

@@ -1,6 +1,7 @@
 #include "analysis.h"
 
 #include <string.h>
+#include <unistd.h>
 
 ExitStatus begin_inquiry(Inquiry *out_inquiry) {
   *out_inquiry = (Inquiry){0};
@@ -26,14 +27,19 @@ void print_inquiry_help(void) {
   print_option_help();
 }
 
+ExitStatus protect_inquiry(Pool *pool, const Inquiry *inquiry, const char *output) {
+  const char *weights = weights_path(pool, inquiry->input, inquiry->weights);
+  ExitStatus status = protect_input(inquiry->input, output);
+  return status == EXIT_OK && weights ? protect_input(weights, output) : status;
+}
+
 ExitStatus read_inquiry(Pool *pool, Inquiry *inquiry) {
   const char *weights = weights_path(pool, inquiry->input, inquiry->weights);
-  const char *output = inquiry->output ? inquiry->output : "-";
-  ExitStatus status = protect_input(inquiry->input, output);
-  if (status == EXIT_OK && weights)
-    status = protect_input(weights, output);
+  ExitStatus status = protect_inquiry(pool, inquiry, inquiry->output ? inquiry->output : "-");
   if (status == EXIT_OK)
     status = read_module(inquiry->input, inquiry->options, &inquiry->module);
+  if (inquiry->needs_no_weights && !inquiry->weights && (!weights || access(weights, F_OK) != 0))
+    return status;
   return status == EXIT_OK ? read_weights(pool, inquiry->input, weights, inquiry->module) : status;
 }
 

@@ -10,6 +10,7 @@ typedef struct {
   const char *weights; // NULL unless --weights names them.
   const char *output;  // NULL unless -o names it.
   bool is_json, wants_help;
+  bool needs_no_weights; // They are then read only if they are named, or lie beside the IR.
   ampc_options *options;
   ampc_module *module;
   ampc_report *report;
@@ -22,6 +23,9 @@ void end_inquiry(Inquiry *inquiry);
 // Takes --help, --json, -o or an option of the compiler.
 bool take_inquiry_flag(Arguments *arguments, Inquiry *inquiry);
 void print_inquiry_help(void); // --json and the compiler's options.
+
+// Fails if `output` would replace the IR or the weights.
+ExitStatus protect_inquiry(Pool *pool, const Inquiry *inquiry, const char *output);
 
 // Sets `module`, with its weights. Fails if `output` would replace either file.
 ExitStatus read_inquiry(Pool *pool, Inquiry *inquiry);

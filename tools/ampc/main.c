@@ -13,6 +13,7 @@ static const Subcommand subcommands[] = {
     {"run", "Run an artifact on .npy or safetensors files", run_run},
     {"train", "Train an artifact on a data set", run_train},
     {"bench", "Measure an artifact's latency and the time of each kernel", run_bench},
+    {"explain", "Say which type each op has and why, and what the casts cost", run_explain},
     {"tune", "Find the fastest types within an error budget", run_tune},
     {"opt", "Run passes on IR and print the result", run_opt},
     {0},

@@ -23,6 +23,7 @@ ExitStatus run_compile(Pool *pool, Arguments *arguments);
 ExitStatus run_run(Pool *pool, Arguments *arguments);
 ExitStatus run_train(Pool *pool, Arguments *arguments);
 ExitStatus run_bench(Pool *pool, Arguments *arguments);
+ExitStatus run_explain(Pool *pool, Arguments *arguments);
 ExitStatus run_tune(Pool *pool, Arguments *arguments);
 
 // ---- arguments.c ----
