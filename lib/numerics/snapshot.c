@@ -86,7 +86,8 @@ typedef struct {
   Outcomes outcomes;
 
   // Of the function being run, or of its forward.
-  const char *function, *title;
+  const Graph *forward;
+  const char *title;
   const Tensor *forward_arguments, *forward_results;
   const int64_t *sizes;
   double step;
@@ -151,17 +152,30 @@ static const char *title_of(const Graph *graph) {
   return format_string(graph->cx, "%s@%s", is_step ? "the step " : "", graph->name);
 }
 
+static const char *result_name(Run *run, const Port *port, int index) {
+  Context *cx = &run->scratch;
+  if (port->link != LINK_GRADIENT)
+    return format_string(cx, "result %d", index);
+  // A backward that was read from text has no forward to ask.
+  const Graph *forward = run->forward;
+  Port of =
+      port->linked < forward->arguments.count ? forward->arguments.items[port->linked] : (Port){0};
+  const char *name = of.param ? of.param : of.name;
+  return name ? format_string(cx, "the gradient for '%s' (argument %d)", name, port->linked)
+              : format_string(cx, "the gradient for argument %d", port->linked);
+}
+
 static void run_function(Run *run, Graph *graph, bool is_backward) {
   Context *cx = &run->scratch;
   if (needs_autocast(graph))
     decide_on_float32(graph);
   if (!is_backward) {
-    run->function = graph->name;
+    run->forward = graph;
     run->title = title_of(graph);
     run->extern_names = (Map){0};
   }
   cx->where = graph->location;
-  run->sizes = sample_sizes(run->samples, run->function, graph);
+  run->sizes = sample_sizes(run->samples, run->forward->name, graph);
   Census census = {cx, run->sizes, .step = is_backward ? run->step : 0};
   count_values(&census, graph->body.arguments, 1);
   count_block(&census, &graph->body, 1);
@@ -171,19 +185,15 @@ static void run_function(Run *run, Graph *graph, bool is_backward) {
          "its values have %.3g elements in all, and the limit is %d", census.elements,
          MAX_INTERPRETED_ELEMENTS);
 
-  const char **names = argument_names(graph, run->function);
+  const char **names = argument_names(graph, run->forward->name);
   Tensor *arguments = NEW_ARRAY(cx, Tensor, graph->arguments.count);
   for (int i = 0; i < graph->arguments.count; i++)
     arguments[i] = argument_for(run, &graph->arguments.items[i], names[i],
                                 graph->body.arguments.items[i]->type, is_backward);
   const Tensor *results = interpret(graph, arguments, &(Host){stand_in_for_host, run});
-  for (int i = 0; i < graph->results.count; i++) {
-    const Port *port = &graph->results.items[i];
-    const char *what = port->link == LINK_GRADIENT
-                           ? format_string(cx, "the gradient for argument %d", port->linked)
-                           : format_string(cx, "result %d", i);
-    observe(run, what, graph->body.yields.items[i], graph->location, results[i]);
-  }
+  for (int i = 0; i < graph->results.count; i++)
+    observe(run, result_name(run, &graph->results.items[i], i), graph->body.yields.items[i],
+            graph->location, results[i]);
   run->forward_arguments = arguments;
   run->forward_results = results;
 }

@@ -23,7 +23,7 @@ static const struct {
     {"--check-numerics", "[=ERROR]", "Fail at the first pass that moves a result too far"},
     {"--dim", " NAME=N", "With it: a dynamic size; repeatable"},
     {"--input", " [NAME=]FILE", "With it: inputs instead of made-up ones; repeatable"},
-    {"--weights", " FILE", "With it: default: FILE's name with .safetensors"},
+    {"--weights", " FILE", "With it: weights; default: those beside the IR"},
     {0},
 };
 
