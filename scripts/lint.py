@@ -41,6 +41,7 @@ def _clang_tidy(prefix: Path, flags: Sequence[str] = _SHORT_ANALYSIS) -> bool:
         # The environment's gcc has these two built in, so compile_commands.json omits them.
         f"--extra-arg=--sysroot={prefix}/x86_64-conda-linux-gnu/sysroot",
         f"--extra-arg=-isystem{prefix}/include",
+        f"--extra-arg=-I{ROOT}/include",  # Plugins are not in it at all.
         "--extra-arg=-UNDEBUG",  # Assertions tell the analyser which paths cannot happen.
         *(f"--extra-arg={flag}" for flag in flags),
     ]

@@ -132,9 +132,12 @@ static Tensor scalar(Context *cx, DType dtype, Number value, DType from) {
 static Tensor argument_for(Run *run, const Port *port, const char *name, Type type,
                            bool is_backward) {
   Context *cx = &run->scratch;
-  if (is_backward && (port->link == LINK_ARGUMENT || port->link == LINK_RESULT))
-    return (port->link == LINK_RESULT ? run->forward_results
-                                      : run->forward_arguments)[port->linked];
+  if (is_backward && (port->link == LINK_ARGUMENT || port->link == LINK_RESULT)) {
+    bool is_result = port->link == LINK_RESULT;
+    if (port->linked >= (is_result ? run->forward->results.count : run->forward->arguments.count))
+      fail(cx, AMPC_INVALID_INPUT, cx->where, "the backward no longer fits its forward");
+    return (is_result ? run->forward_results : run->forward_arguments)[port->linked];
+  }
   if (port->symbol)
     return scalar(cx, DTYPE_I64, (Number){.integer = expr_evaluate(cx, port->symbol, run->sizes)},
                   DTYPE_I64);

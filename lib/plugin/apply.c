@@ -65,7 +65,7 @@ static void make_handles(ampc_function *function) {
   Context *cx = graph->cx;
   Map known = {0};
   function->arguments = define(function, &known, function->block->arguments, NULL);
-  for (int i = 0; function->block == &graph->body && i < graph->arguments.count; i++)
+  for (int i = 0; function->block == &graph->body && i < function->arguments.count; i++)
     function->arguments.items[i]->weight_name = graph->arguments.items[i].param;
   FOR_EACH (node, function->block->nodes) {
     ampc_op *op = NEW(cx, ampc_op);

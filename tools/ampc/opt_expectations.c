@@ -81,13 +81,14 @@ static ExitStatus read_expectations(Pool *pool, Case part, Expectation **out_fir
         (*waiting)->line = (*waiting)->is_for_next_line ? number : (*waiting)->line;
       continue;
     }
-    Expectation *e = *end = NEW_ARRAY(pool, Expectation, 1);
+    Expectation *e = NEW_ARRAY(pool, Expectation, 1);
     *e = (Expectation){
         .place = pool_format(pool, "%s:%lld", part.file, number), .kind = kind, .line = number};
-    end = &e->next;
     if (!read_expectation(pool, rest, above, e))
       return report_error(e->place, "cannot read this expectation; write it as in "
                                     "'expected-error @+1 {{part of the message}}'");
+    *end = e;
+    end = &e->next;
   }
   return EXIT_OK;
 }
