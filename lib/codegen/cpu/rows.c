@@ -2,6 +2,7 @@
 // one pass over the inner axes for each level of reductions that depend on one another, keeping
 // costly values of the row for the later passes, and then stores what belongs to the point itself.
 #include "codegen/cpu/nest.h"
+#include "codegen/cpu/streams.h"
 #include "codegen/cpu/templates.h"
 #include "codegen/cpu/totals.h"
 
@@ -15,6 +16,8 @@ typedef struct {
   LIST(Effect) effects;
   Scalars needs;
   Scalars saves, restores; // Values of the row that it keeps, and that it finds kept.
+  int cost;
+  Streams prefetches;
 } Pass;
 
 typedef struct {
@@ -113,6 +116,7 @@ static void plan_pass_keeping(Keeper *keeper, int index) {
       PUSH(k->cx, pass->restores, s);
       continue;
     }
+    pass->cost += scalar_cost(s);
     keeper->first_pass[id] = keeper->first_pass[id] ? keeper->first_pass[id] : index + 1;
     Scalars inputs = scalar_inputs(k, s);
     FOR_EACH (input, inputs)
@@ -149,12 +153,30 @@ static Ref kept_address(Emitter *e, const Rows *rows, const Scalar *s) {
   return offset_by(e, rows->kept_rows[s->id], e->m->f32, position);
 }
 
+// Spreads the streams over the passes, by how much arithmetic each has to hide them behind.
+static void plan_prefetches(const Kernel *k, Rows *rows) {
+  if (rows->passes.count < 2 || !rows->vector_is_inner || !kernel_axes(k, ROLE_PARALLEL))
+    return;
+  Pass *passes = rows->passes.items;
+  int *bytes = NEW_ARRAY(k->cx, int, rows->passes.count);
+  Streams streams = find_streams(k, rows->vector.axis);
+  FOR_EACH (stream, streams) {
+    int best = 0, size = dtype_bytes(stream.dtype);
+    for (int i = 1; i < rows->passes.count; i++)
+      if (passes[i].cost * (bytes[best] + size) > passes[best].cost * (bytes[i] + size))
+        best = i;
+    bytes[best] += size;
+    PUSH(k->cx, passes[best].prefetches, stream);
+  }
+}
+
 // ---- Emitting the passes ----
 
 static void emit_inner_point(Emitter *e, void *data) {
   const Rows *rows = data;
   const Pass *pass = rows->current;
   int lanes = rows->vector.lanes;
+  prefetch_next_row(e, pass->prefetches, last_axis(kernel_axes(e->k, ROLE_PARALLEL)));
   FOR_EACH (s, pass->restores)
     e->scope.scalars[s->id] = load_plain(e, with_lanes(e->m->f32, lanes), kept_address(e, rows, s));
   FOR_EACH (s, pass->saves)
@@ -289,6 +311,7 @@ CpuKernel emit_rows(CpuModule *m, const Kernel *k, int buffer_count) {
   rows.vector_is_inner = rows.inner & axis_bit(rows.vector.axis);
   plan_passes(k, &rows);
   plan_keeping(e, &rows);
+  plan_prefetches(k, &rows);
 
   int vector = rows.vector_is_inner ? NO_AXIS : rows.vector.axis;
   Nest nest = {.shared = kernel_axes(k, ROLE_PARALLEL) & ~axis_bit(vector),

@@ -29,6 +29,13 @@ static double frequency(const Kernel *k, AxisSet axes) {
   return axes & inner ? 1 : 1 / fmax(kernel_volume(k, inner)->estimate, 1);
 }
 
+static bool wastes_little(Context *cx, const Expr *extent, int lanes) {
+  double size = extent->estimate;
+  return expr_exact_div(cx, extent, expr_int(cx, lanes)) ||
+         (size >= (extent->is_static ? lanes : 8 * lanes) &&
+          ceil(size / lanes) * lanes <= size * 1.15);
+}
+
 static Vectorization try_axis(const Emitter *e, int axis) {
   const Kernel *k = e->k;
   AxisSet inner = kernel_axes(k, ROLE_INNER);
@@ -37,9 +44,11 @@ static Vectorization try_axis(const Emitter *e, int axis) {
   int other = inner ? NO_AXIS : last_axis(axes_below(k->axes.count) & ~axis_bit(axis));
 
   double instructions = 2, cycles = 0;
-  bool is_regular = true;
+  bool is_regular = true, is_costly = false;
   FOR_EACH (s, k->scalars) {
     instructions += scalar_cost(s) * frequency(k, s->axes);
+    is_costly |=
+        s->kind == SCALAR_APPLY && op_table[s->op].traits & COSTLY && s->axes & axis_bit(axis);
     if (s->kind == SCALAR_LOAD) {
       double cost =
           can_transpose(e, s, axis, other) ? transposed_cost : access_cost(e, s->index, axis);
@@ -57,11 +66,13 @@ static Vectorization try_axis(const Emitter *e, int axis) {
   double size = fmax(extent->estimate, 1);
   cycles += instructions / instructions_per_cycle * ceil(size / lanes) / size;
 
-  // Two registers at a time hide latencies and fill a whole one with 16-bit results.
-  bool wastes_little = expr_exact_div(e->cx, extent, expr_int(e->cx, 2L * width)) ||
-                       (expr_is_constant(extent) && size >= 16.0 * width);
-  return (Vectorization){axis, is_regular && wastes_little && lanes == width ? 2 * width : lanes,
-                         cycles};
+  // Two registers at a time hide latencies and fill a whole one with 16-bit results. A polynomial
+  // has more latency to hide, and AVX-512 has the registers for it.
+  int registers = is_costly && e->m->level >= LEVEL_V4 ? 4 : 2;
+  int most = is_regular && lanes == width ? registers * width : lanes;
+  while (lanes < most && wastes_little(e->cx, extent, 2 * lanes))
+    lanes *= 2;
+  return (Vectorization){axis, lanes, cycles};
 }
 
 Vectorization choose_vectorization(const Emitter *e) {
