@@ -183,10 +183,11 @@ static Strings select_sites(Selection *s) {
 // The sites of regions are spared too, or a region could never be found to matter.
 Strings patterns_of_kept_sites(const Tuner *t) {
   Selection s = {.t = t};
-  FOR_EACH (site, t->sites)
+  FOR_EACH (site, t->low_sites)
     if (site->is_kept)
       PUSH(t->cx, s.wanted, site);
-    else if (site->position >= 0 || site->in_region)
+  FOR_EACH (site, t->sites)
+    if (!site->is_kept && (site->position >= 0 || site->in_region))
       PUSH(t->cx, s.unwanted, site);
   return select_sites(&s);
 }

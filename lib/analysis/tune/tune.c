@@ -10,7 +10,7 @@
 enum { MAX_BATCHES = 4096 };
 
 // A smaller gain than this is as likely to be noise, so the plainer assignment wins.
-static const double least_gain = 0.03;
+static const double least_gain = 0.05;
 
 // ---- The starting point ----
 
