@@ -1,7 +1,7 @@
 // The public API's statuses, messages and ownership.
 #include "support.h"
 
-#include "ampc/compiler.h"
+#include "ampc/analysis.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -161,6 +161,39 @@ static void each_thread_has_its_own_error(void **state) {
   }
 }
 
+static int stop_after_the_reference(void *context, const char *stage, double done) {
+  assert_non_null(stage);
+  assert_true(done >= *(double *)context && done <= 1);
+  *(double *)context = done;
+  return done > 0;
+}
+
+static void tuning_checks_its_arguments_and_can_be_stopped(void **state) {
+  (void)state;
+  ampc_module *module = parse_with(product, "dtype", "bf16");
+  float wide[4] = {1, 2, 3, 4};
+  uint16_t narrow[4] = {0};
+  int64_t shape[] = {2, 2};
+  DLTensor inputs[] = {{wide, {kDLCPU, 0}, 2, {kDLFloat, 32, 1}, .shape = shape},
+                       {narrow, {kDLCPU, 0}, 2, {kDLBfloat, 16, 1}, .shape = shape}};
+  ampc_report *report;
+  assert_int_equal(ampc_tune(NULL, inputs, 1, NULL, &report), AMPC_INVALID_INPUT);
+  assert_int_equal(ampc_tune(module, NULL, 1, NULL, &report), AMPC_INVALID_INPUT);
+  assert_int_equal(ampc_tune(module, inputs, 0, NULL, &report), AMPC_INVALID_INPUT);
+  ampc_tune_options options = {0};
+  assert_int_equal(ampc_tune(module, inputs, 1, &options, &report), AMPC_INVALID_INPUT);
+  assert_error_holds("AMPC_TUNE_OPTIONS_INIT");
+
+  double done = 0;
+  options = (ampc_tune_options)AMPC_TUNE_OPTIONS_INIT;
+  options.progress = stop_after_the_reference;
+  options.context = &done;
+  assert_int_equal(ampc_tune(module, inputs, 1, &options, &report), AMPC_HOST_FAILED);
+  assert_null(report);
+  assert_int_equal(ampc_module_run_pass(module, "autocast"), AMPC_OK);
+  ampc_module_free(module);
+}
+
 int test_api(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(bad_options_say_what_is_expected),
@@ -172,6 +205,7 @@ int test_api(void) {
       cmocka_unit_test(a_failed_pass_closes_the_module),
       cmocka_unit_test(passes_and_formats_are_listed),
       cmocka_unit_test(each_thread_has_its_own_error),
+      cmocka_unit_test(tuning_checks_its_arguments_and_can_be_stopped),
   };
   return cmocka_run_group_tests_name("api", tests, NULL, NULL);
 }

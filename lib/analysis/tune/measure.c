@@ -1,5 +1,6 @@
 // Runs trials on the batches, for their error and their time.
 #include "analysis/tune/tune.h"
+#include "runtime/error.h"
 #include "runtime/tensor.h"
 
 #include <math.h>
@@ -99,25 +100,39 @@ static DLTensor copy_tensor(Context *cx, const DLTensor *tensor) {
   return copy;
 }
 
+typedef struct {
+  Tuner *t;
+  Trial *trial;
+} Reference;
+
+static void add_reference(void *data) {
+  const Reference *r = data;
+  Tuner *t = r->t;
+  Tensors results = trial_run(r->trial, t->batches.items[t->references.count], 1);
+  DLTensor *copies = NEW_ARRAY(t->cx, DLTensor, results.count);
+  for (size_t i = 0; i < results.count; i++) {
+    copies[i] = copy_tensor(t->cx, &results.items[i]);
+    if (dtype_is_float(dtype_of_tensor(&copies[i])) &&
+        isinf(compare_results(&copies[i], &copies[i]).error))
+      fail(t->cx, AMPC_INVALID_INPUT, NOWHERE,
+           "%s'%s' holds NaN even in float32, so no precision can cure it; diagnose finds where it "
+           "begins",
+           is_gradient(r->trial, i) ? "the gradient of " : "",
+           printable_text(t->cx, trial_graph(r->trial)->results.items[i].name));
+  }
+  PUSH(t->cx, t->references, (Tensors){copies, results.count});
+}
+
 void run_reference(Tuner *t) {
   Options options = rounding_exactly(&t->written);
   Trial *trial = trial_open(t->cx, t->module, &options);
   trial_widen(trial);
   with_gradients(t, trial);
-  FOR_EACH (batch, t->batches) {
-    Tensors results = trial_run(trial, batch, 1);
-    DLTensor *copies = NEW_ARRAY(t->cx, DLTensor, results.count);
-    for (size_t i = 0; i < results.count; i++) {
-      copies[i] = copy_tensor(t->cx, &results.items[i]);
-      if (dtype_is_float(dtype_of_tensor(&copies[i])) &&
-          isinf(compare_results(&copies[i], &copies[i]).error))
-        fail(t->cx, AMPC_INVALID_INPUT, NOWHERE,
-             "with batch %d, %s'%s' holds NaN even in float32, so no precision can cure it; "
-             "diagnose finds where it begins",
-             t->references.count, is_gradient(trial, i) ? "the gradient of " : "",
-             printable_text(t->cx, trial_graph(trial)->results.items[i].name));
-    }
-    PUSH(t->cx, t->references, (Tensors){copies, results.count});
+  for (int i = 0; i < t->batches.count; i++) {
+    ampc_status status = context_try(t->cx, add_reference, &(Reference){t, trial});
+    if (status == AMPC_INVALID_INPUT && t->batches.count > 1)
+      status = set_error(status, "%s (batch %d)", format_string(t->cx, "%s", ampc_last_error()), i);
+    fail_unless_ok(t->cx, status);
     finish_step(t);
   }
   trial_close(trial);

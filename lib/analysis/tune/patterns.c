@@ -16,8 +16,8 @@ typedef struct {
 // ---- Proposals ----
 
 // Whether a pattern can hold the name: the rest of one is split at these.
-static bool is_nameable(const char *module) {
-  return module && *module && !strchr(module, ':') && !strstr(module, " in ");
+static bool is_nameable(const char *name) {
+  return name && *name && !strchr(name, ':') && !strstr(name, " in ");
 }
 
 // The module itself, and then its like in all layers. The last glob spares deeper namesakes.
@@ -88,7 +88,8 @@ static bool is_alone_in_module(const Tuner *t, const Site *site) {
 static Strings propose(const Selection *s, const Site *site) {
   Context *cx = s->t->cx;
   Strings proposals = {0}, globs = module_globs(cx, site->origin.module);
-  const char *op = node_aten_name(site->nodes.items[0]);
+  const Node *node = site->nodes.items[0];
+  const char *op = is_nameable(node_aten_name(node)) ? node_aten_name(node) : node_info(node)->name;
   if (s->is_region)
     propose_lines(s, site, globs, &proposals);
   bool is_alone = is_alone_in_module(s->t, site);

@@ -65,7 +65,7 @@ static Assignment *try_float32(Tuner *t) {
   Trial *trial = open_if_valid(t, &options, NULL, NULL);
   if (!trial || has_low_value(&trial_graph(trial)->body)) {
     options.dtype = t->written.dtype;
-    PUSH(t->cx, options.keep_f32, "*");
+    options_set(t->cx, &options, "keep_f32", "*");
   }
   if (trial)
     trial_close(trial);
