@@ -75,7 +75,7 @@ typedef struct {
   LIST(Effect) effects;
   LIST(const char *) failures; // By the number of a check.
   MatmulPrecision precision;   // How far an f32 contraction may round its operands.
-  bool overwrites_loads;       // A map stores where it has loaded, so no point may run twice.
+  bool overwrites_loads;       // It stores where it has loaded, so no point may run twice.
   bool keeps_right;            // Later calls of a contraction reuse its packed second operand.
   Map interned;
 } Kernel;

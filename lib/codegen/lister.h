@@ -56,6 +56,9 @@ const Value **find_overwrites(const Graph *graph);
 // Where it is safe, changes a fusion's only kernel and its buffers so that results go to those.
 void overwrite_state(const Lister *l, const Node *fusion, Kernel *k, BufferList buffers);
 
+// The same for a temporary of a training step. Call it just before the kernel is listed.
+void overwrite_temporary(const Lister *l, const Waiting *w);
+
 // ---- plan_regions.c ----
 
 // Whether the fusion only views its operand, and so has been listed without a kernel.

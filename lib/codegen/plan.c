@@ -148,12 +148,12 @@ static void add_stage(Planner *p, Range steps) {
   PUSH(p->cx, p->plan.stages, stage);
 }
 
-static Planner *build_plan(Graph *graph, Backend *backend, bool cuts_stages) {
+static Planner *build_plan(Graph *graph, Backend *backend, bool in_stages) {
   Planner *p = NEW(graph->cx, Planner);
-  *p = (Planner){.cx = graph->cx, .graph = graph, .backend = backend};
+  *p = (Planner){.cx = graph->cx, .graph = graph, .backend = backend, .runs_in_stages = in_stages};
   list_steps(p);
   find_lifetimes(p);
-  if (cuts_stages && p->last_stage == FIRST_STAGE) // A size from an extern lasts for one launch.
+  if (in_stages && p->last_stage == FIRST_STAGE) // A size from an extern lasts for one launch.
     cut_stages(p);
 
   p->plan.head.argument_count = graph->arguments.count;

@@ -246,8 +246,10 @@ void list_waiting(const Lister *l, Queue *queue) {
            !kernels[s.count].k->overwrites_loads)
       s.count++;
     const Chain *chain = s.count && l->p->backend->add_chain ? find_chain(&s) : NULL;
-    if (!chain)
+    if (!chain) {
+      overwrite_temporary(l, kernels);
       list_kernel(l, kernels->node, kernels->k, kernels->buffers);
+    }
     first += chain ? list_span(&s, kernels, chain) : 1;
   }
   queue->count = 0;

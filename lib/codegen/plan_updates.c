@@ -1,6 +1,6 @@
-// Lets the kernel that computes new state store it straight over the old, so that an optimizer
-// makes one pass over each weight. Other written arguments are copied at the end, as a call that
-// fails must leave them whole.
+// Lets a kernel store over what it is the last to read. With new state that is the old, so that an
+// optimizer makes one pass over each weight. Other written arguments are copied at the end, as a
+// call that fails must leave them whole. With a large temporary it is another, which saves memory.
 #include "codegen/lister.h"
 
 bool only_views(const Node *node) {
@@ -33,11 +33,19 @@ const Value **find_overwrites(const Graph *graph) {
   return overwrites;
 }
 
+static const Effect *only_store(const Kernel *k, int buffer) {
+  const Effect *store = NULL;
+  for (int i = 0; i < k->effects.count; i++) {
+    if (k->effects.items[i].buffer == buffer && store)
+      return NULL;
+    store = k->effects.items[i].buffer == buffer ? &k->effects.items[i] : store;
+  }
+  return store;
+}
+
 // Whether each element of `from` is read only on the way to storing that same element of `to`.
 static bool can_share(const Kernel *k, int from, int to) {
-  const Effect *store = NULL;
-  for (int i = 0; i < k->effects.count; i++)
-    store = k->effects.items[i].buffer == to ? &k->effects.items[i] : store;
+  const Effect *store = only_store(k, to);
   if (!store || store->index->axes != axes_below(k->axes.count))
     return false;
   const bool *is_needed = kernel_reach(k, only_scalar(k->cx, store->value));
@@ -57,6 +65,19 @@ static bool same_layout(const Buffer *a, const Buffer *b) {
   return true;
 }
 
+// The store comes after the others, which may load the same element.
+static void store_over(Kernel *k, int from, int to) {
+  int at = 0;
+  while (k->effects.items[at].buffer != to)
+    at++;
+  Effect store = k->effects.items[at];
+  store.buffer = from;
+  for (; at + 1 < k->effects.count; at++)
+    k->effects.items[at] = k->effects.items[at + 1];
+  k->effects.items[at] = store;
+  k->overwrites_loads = true;
+}
+
 void overwrite_state(const Lister *l, const Node *fusion, Kernel *k, BufferList buffers) {
   for (int i = 0; k->kind == KERNEL_MAP && i < fusion->results.count; i++) {
     const Value *result = fusion->results.items[i];
@@ -68,11 +89,83 @@ void overwrite_state(const Lister *l, const Node *fusion, Kernel *k, BufferList 
     if (!old || !same_layout(&all[buffers.items[from]], &all[buffers.items[to]]) ||
         !can_share(k, from, to))
       continue;
-    for (int e = 0; e < k->effects.count; e++)
-      if (k->effects.items[e].buffer == to)
-        k->effects.items[e].buffer = from;
-    k->overwrites_loads = true;
+    store_over(k, from, to);
     buffers.items[to] = buffers.items[from];
     l->buffer_of[result->id] = 1 + buffers.items[from];
   }
+}
+
+// ---- Temporaries ----
+
+enum {
+  LEAST_WORTH_OVERWRITING = 1 << 20,
+  WHOLE_VECTORS = 64, // Any other length would end in a masked store.
+};
+
+// Whether the store waits for every reduction, so that no later pass reads the row again.
+static bool is_in_last_pass(const Kernel *k, const Effect *store) {
+  int *levels = NEW_ARRAY(k->cx, int, k->scalars.count), last = 0;
+  FOR_EACH (s, k->scalars) {
+    Scalars inputs = scalar_inputs(k, s);
+    FOR_EACH (input, inputs)
+      levels[s->id] = levels[input->id] > levels[s->id] ? levels[input->id] : levels[s->id];
+    levels[s->id] += scalar_is_reduction(s);
+    last = levels[s->id] > last ? levels[s->id] : last;
+  }
+  return levels[store->value->id] == last;
+}
+
+static bool stores_whole_vectors(const Kernel *k, const Effect *store) {
+  for (int axis = 0; axis < k->axes.count; axis++) {
+    const Expr *stride = expr_stride(k->cx, store->index, axis);
+    if (stride && expr_is(stride, 1))
+      return expr_exact_div(k->cx, k->axes.items[axis].extent, expr_int(k->cx, WHOLE_VECTORS));
+  }
+  return false;
+}
+
+static bool suits_overwriting(const Kernel *k) {
+  FOR_EACH (s, k->scalars)
+    if (s->kind == SCALAR_DOT)
+      return false;
+  return (k->kind == KERNEL_MAP || k->kind == KERNEL_REDUCE) && !k->failures.count;
+}
+
+static bool can_replace(const Planner *p, const Waiting *w, int from, int to) {
+  int old = w->buffers.items[from], new = w->buffers.items[to];
+  const Buffer *all = p->buffers.items;
+  const Effect *store = only_store(w->k, to);
+  return all[old].reads_listed == all[old].reads && all[old].place != PLACE_HOST &&
+         !all[old].is_constant && all[new].place == PLACE_ARENA &&
+         all[old].type.dtype == all[new].type.dtype &&
+         buffer_bytes(p, old) == buffer_bytes(p, new) &&
+         buffer_bytes(p, new)->estimate >= LEAST_WORTH_OVERWRITING && can_share(w->k, from, to) &&
+         is_in_last_pass(w->k, store) && stores_whole_vectors(w->k, store);
+}
+
+static void replace(const Lister *l, const Waiting *w, int from, int to) {
+  Planner *p = l->p;
+  int old = w->buffers.items[from], base = p->buffers.items[old].base;
+  Buffer *new = &p->buffers.items[w->buffers.items[to]];
+  new->place = PLACE_BOUND;
+  new->base = base == NO_BUFFER ? old : base;
+  Action view = view_action(p->cx, new->base, w->buffers.items[to], expr_int(p->cx, 0));
+  PUSH(p->cx, *l->steps, (Step){.action = view, .node = w->node});
+  store_over(w->k, from, to);
+}
+
+void overwrite_temporary(const Lister *l, const Waiting *w) {
+  Planner *p = l->p;
+  if (!p->runs_in_stages || p->graph->options->target != TARGET_CPU || l->loop_depth ||
+      l->is_fallback || !w->is_whole)
+    return;
+  int operands = w->node->operands.count;
+  for (int from = 0; from < operands; from++)
+    p->buffers.items[w->buffers.items[from]].reads_listed++;
+  if (!suits_overwriting(w->k))
+    return;
+  for (int from = 0; from < operands; from++)
+    for (int to = operands; to < w->buffers.count && !w->k->overwrites_loads; to++)
+      if (can_replace(p, w, from, to))
+        replace(l, w, from, to);
 }

@@ -13,6 +13,7 @@ typedef struct {
   bool is_described; // It is shown as a tensor, to the host or the caller.
   int base;          // The buffer that it is a view of, or NO_BUFFER.
   int reads;         // By nodes and as a result, if it is a temporary.
+  int reads_listed;  // Those of them by the kernels so far. It may miss some.
   int loop_depth;    // How many loops it changes in.
   int stage;         // That of its first step.
   int first_step, last_step;
@@ -33,9 +34,10 @@ typedef struct {
   LIST(Buffer) buffers;
   Steps steps; // The prologue's, and then the rest.
   int prologue_end, last_stage;
-  bool is_cut;        // Into stages that the caller launches.
-  int loan_count;     // The buffers after the results that are results too, for temporaries.
-  int *symbol_stages; // By symbol: the first stage that knows it.
+  bool runs_in_stages; // See plan_in_stages.
+  bool is_cut;         // It has enough to free for that.
+  int loan_count;      // The buffers after the results that are results too, for temporaries.
+  int *symbol_stages;  // By symbol: the first stage that knows it.
   Plan plan;
   Map known_sizes, known_operations;
 } Planner;

@@ -32,6 +32,7 @@ typedef struct {
   const Node *normalizer; // One that it is that of once the reduction's result is broadcast.
   bool is_constant, is_result;
   int first_opaque_use; // The position of the first opaque node that takes it, or past the end.
+  int readers;
   bool ends_epilogue;
   LIST(Demand) demands;
 } Facts;
@@ -124,9 +125,12 @@ static void gather_facts(Grouping *g) {
     if (node_is_opaque(body->nodes.items[position]))
       FOR_EACH (operand, body->nodes.items[position]->operands)
         facts_of(g, operand)->first_opaque_use = position;
-  FOR_EACH (node, body->nodes)
+  FOR_EACH (node, body->nodes) {
+    FOR_EACH (operand, node->operands)
+      facts_of(g, operand)->readers++;
     if (!node_is_opaque(node))
       derive_facts(g, node);
+  }
 }
 
 // ---- Adding a node to a group ----
@@ -246,6 +250,20 @@ static bool casts_input(const Grouping *g, const Node *node) {
   return node->op == OP_CAST && facts_of(g, node_operand(node, 0))->is_from_outside;
 }
 
+// Such as `-x` or `2 * x`, where others read `x` too: storing it would only add a second copy.
+static bool rescales_shared_value(const Grouping *g, const Node *node) {
+  const Value *result = node_result(node);
+  int shared = 0;
+  if ((node->op != OP_NEG && node->op != OP_MUL) || dtype_is_low(result->type.dtype))
+    return false;
+  FOR_EACH (operand, node->operands) {
+    if (operand->type.rank && facts_of(g, operand)->readers < 2)
+      return false;
+    shared += operand->type.rank > 0;
+  }
+  return shared == 1;
+}
+
 static bool needs_own_kernel(const Node *node) {
   return node->op == OP_CUMSUM || node->op == OP_INDEX_PUT ||
          (node->op == OP_CAT && node->operands.count > MAX_INLINED_PARTS);
@@ -276,7 +294,7 @@ static bool can_inline(Grouping *g, const Node *node, Demand demand, AxisSet *in
   // A cast belongs to the kernel that made its operand. With none, its reader takes it.
   bool is_repeated = repeats(g, value, demand) > 1.001;
   if (demand.access.position == POSITION_PACKED)
-    return casts_input(g, node) && !is_repeated;
+    return (casts_input(g, node) || rescales_shared_value(g, node)) && !is_repeated;
   if (node_info(node)->traits & COSTLY && demand.spread > 2 && group->root->op != OP_CAT)
     return false;
   if (!is_repeated || casts_input(g, node))
@@ -359,7 +377,11 @@ static bool join_at_each_access(Grouping *g, Node *node) {
 static bool join_each_reader(Grouping *g, Node *node) {
   const Value *value = node_result(node);
   const Facts *facts = facts_of(g, value);
-  if (!is_worth_recomputing(value, g->recomputing_costs[value->id], facts->demands.count))
+  bool is_packed = false;
+  FOR_EACH (demand, facts->demands)
+    is_packed |= demand.access.position == POSITION_PACKED;
+  if (!is_worth_recomputing(value, g->recomputing_costs[value->id], facts->demands.count) &&
+      !(is_packed && rescales_shared_value(g, node)))
     return false;
   FOR_EACH (demand, facts->demands) {
     AxisSet inner;

@@ -8,7 +8,7 @@ from torch.autograd.graph import saved_tensors_hooks
 
 from ampc import _inspect
 from bench.memory import peak_bytes, saved_bytes
-from support import BF16, assert_same, autocast, compiled, gradients, leaf
+from support import BF16, Trial, assert_same, autocast, compiled, gradients, leaf
 
 pytestmark = pytest.mark.usefixtures("with_gradients")
 
@@ -81,6 +81,23 @@ def test_views_externs_and_dynamic_sizes_cross_stages(on_every_target):
     with _inspect.record() as graphs:
         on_every_target(Tangle(), fallback=True, dynamic=True).check(leaf(3, 1))
     assert stages_of_the_backward(graphs[0]) > 1
+
+
+def test_a_norms_gradient_is_stored_over_its_recomputed_input():
+    def function(x, weight):
+        gate, up = x.chunk(2, -1)
+        y = (F.silu(gate) * up).float()
+        return weight * (y * torch.rsqrt(y.pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype)
+
+    x, weight = leaf(512, 2048, dtype=BF16), leaf(1024)
+    trial, arriving = Trial(function), torch.ones(512, 1024)
+    trial.check(x, weight)
+
+    def step():
+        return torch.autograd.grad(trial.compiled(x, weight), [x, weight], arriving)
+
+    # The result and the gradient of x take 2 MiB each. Of three temporaries, two are enough.
+    assert peak_bytes(step, "cpu") < 6.5 * MIB
 
 
 class Block(nn.Module):

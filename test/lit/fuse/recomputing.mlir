@@ -32,3 +32,22 @@ func.func @long_columns(%x: tensor<1024x512xf32>) -> tensor<512xf32> {
   %y = "amp.sum"(%x) {dims = [0]} : (tensor<1024x512xf32>) -> tensor<512xf32>
   return %y : tensor<512xf32>
 }
+
+// Only the sine is stored: the products negate and double it as they pack it.
+// CHECK-LABEL: @rescaled_operands
+// CHECK-NOT: :2 = "amp.fusion"
+// CHECK: "amp.sin"
+// CHECK-NEXT: "amp.yield"
+// CHECK: "amp.neg"
+// CHECK-NEXT: "amp.matmul"
+// CHECK: "amp.mul"
+// CHECK-NEXT: "amp.matmul"
+func.func @rescaled_operands(%x: !m, %w: tensor<32x32xf32>) -> (!m, !m) {
+  %y = "amp.sin"(%x) : (!m) -> !m
+  %negative = "amp.neg"(%y) : (!m) -> !m
+  %a = "amp.matmul"(%negative, %w) : (!m, tensor<32x32xf32>) -> !m
+  %two = "amp.constant"() {value = 2.0 : f64} : () -> f64
+  %double = "amp.mul"(%y, %two) : (!m, f64) -> !m
+  %b = "amp.matmul"(%double, %w) : (!m, tensor<32x32xf32>) -> !m
+  return %a, %b : !m, !m
+}
