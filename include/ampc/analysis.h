@@ -77,6 +77,31 @@ AMPC_API ampc_status ampc_tune(const ampc_module *module, const DLTensor *inputs
                                size_t batch_count, const ampc_tune_options *options,
                                ampc_report **out_report);
 
+// ---- Diagnosis: docs/diagnose.md ----
+
+// Start from AMPC_DIAGNOSE_OPTIONS_INIT. In every field, 0 is the default.
+typedef struct {
+  size_t struct_size;
+  double tolerance;  // The relative error, against float32, that is a fault. Default: 0.1.
+  double loss_scale; // Default: 1.
+  int max_trials;    // How often the search for a cure may compile the module. Default: 64.
+  bool needs_loss;   // Fail if there is no loss to run the backward of.
+
+  // In place of a loss: the float32 gradients that arrive at the first results, before scaling.
+  // One with NULL data does not arrive.
+  const DLTensor *gradients;
+  size_t gradient_count;
+} ampc_diagnose_options;
+
+#define AMPC_DIAGNOSE_OPTIONS_INIT {sizeof(ampc_diagnose_options), 0, 0, 0, false, NULL, 0}
+
+// Runs the module on the CPU in mixed precision and in float32, and finds where a fault begins and
+// what cures it. The backward runs too if the module returns a loss and has arguments that require
+// a gradient. A fault of the model is a finding, not a failure. `options` may be NULL.
+AMPC_API ampc_status ampc_diagnose(const ampc_module *module, const DLTensor *inputs,
+                                   size_t input_count, const ampc_diagnose_options *options,
+                                   ampc_report **out_report);
+
 #ifdef __cplusplus
 }
 #endif

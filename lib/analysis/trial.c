@@ -208,7 +208,7 @@ static Values build_seeds(Trial *trial) {
   Graph *graph = trial->graph;
   Context *cx = graph->cx;
   Tensors arriving = trial->arriving;
-  if (arriving.count && arriving.count != (size_t)graph->results.count)
+  if (arriving.count > (size_t)graph->results.count)
     fail(cx, AMPC_INVALID_INPUT, NOWHERE, "there are %zu gradients for %d results", arriving.count,
          graph->results.count);
   if (!arriving.count && !trial_has_loss(trial))
@@ -225,7 +225,7 @@ static Values build_seeds(Trial *trial) {
     Value *seed = NULL;
     if (!arriving.count && i == loss_position(graph))
       seed = scale;
-    else if (arriving.count && arriving.items[i].data)
+    else if ((size_t)i < arriving.count && arriving.items[i].data)
       seed = build_binary(
           &b, OP_MUL, scale,
           add_argument(graph, result->type, format_string(cx, "the gradient of result %d", i)));

@@ -40,7 +40,7 @@ bool trial_has_loss(const Trial *trial);
 
 // Appends results, named as their arguments are: the gradient of each one with amp.requires_grad
 // that is reached, times the loss scale. They are of the loss if `arriving` is empty. Otherwise it
-// has a float32 gradient for each result, with NULL data for none, and must outlive the trial.
+// has float32 gradients for the first results, with NULL data for none, and must outlive the trial.
 void trial_add_gradients(Trial *trial, Tensors arriving);
 
 // Calls `edit` in the trial's context. `host` serves the externs that it adds.

@@ -47,6 +47,7 @@ typedef struct {
   const char *module; // As named_modules() spells it; NULL if unknown.
   DType scope;        // The dtype of the enabled region round it, or DTYPE_NONE. Set by autocast.
   Reason reason;
+  const char *op;     // The author's op that it is a part of. Set by autocast, and never printed.
   int64_t checkpoint; // If not 0, a backward recomputes whatever has this number, and saves none.
   int tag;            // An analysis's own mark, to follow an op through the passes.
 } Origin;

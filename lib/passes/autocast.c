@@ -189,6 +189,7 @@ static Storing apply_policy(const Autocast *a, Builder *b, Node *node, Scope sco
   OpClass class = scope.is_enabled && !scope.whole ? policy_class(a->policy, node) : CLASS_NONE;
   node->origin.scope = scope.is_enabled ? scope.dtype : DTYPE_NONE;
   node->origin.reason = find_reason(a, node, scope, class);
+  node->origin.op = node_aten_name(scope.whole ? scope.whole : node);
   if (scope.whole && !node->origin.module)
     node->origin.module = scope.whole->origin.module;
   b->origin = node->origin;

@@ -3,6 +3,7 @@
 #include "training/step.h"
 
 #include "autodiff/autodiff.h"
+#include "training/seed.h"
 #include "training/training.h"
 
 #include <inttypes.h>
@@ -124,10 +125,9 @@ static Weights keep_arguments(Graph *graph, const Graph *model) {
   return weights;
 }
 
-// Spreads the runs of different seeds far apart.
 static void replace_seeds(Builder *b, const Graph *model, Value *steps) {
   Value *seed = add_setting(b, "seed", DTYPE_I64, 0);
-  seed = build_add(b, build_mul(b, seed, build_integer(b, 0x4f1bbcdcbfa53e0b)), steps);
+  seed = build_add(b, build_mul(b, seed, build_integer(b, SEED_SPACING)), steps);
   for (int i = 0; i < model->arguments.count; i++) {
     Value *argument = model->body.arguments.items[i];
     if (is_seed_argument(model, i))

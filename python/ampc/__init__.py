@@ -1,21 +1,27 @@
 """ampc, a compiler for automatic mixed precision: `torch.compile(model, backend="ampc")`."""
 
 from ampc import _fake_kernels, _patches
+from ampc._diagnose import Diagnosis, diagnose
 from ampc._errors import Error, FallbackWarning, ScalerWarning
 from ampc._explain import explain
 from ampc._export import export
 from ampc._load import load
+from ampc._recorder import Recorder, Step
 from ampc._report import Report
 from ampc._scaler import GradScaler
 from ampc._tune import Tuning, tune
 
 __all__ = [
+    "Diagnosis",
     "Error",
     "FallbackWarning",
     "GradScaler",
+    "Recorder",
     "Report",
     "ScalerWarning",
+    "Step",
     "Tuning",
+    "diagnose",
     "explain",
     "export",
     "load",

@@ -98,6 +98,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ampc_module_set_weight": (c_int, _HANDLE, c_char_p, POINTER(DLTensor)),
     "ampc_explain": (c_int, _HANDLE, c_void_p, _OUT),
     "ampc_report_render": (c_int, _HANDLE, c_char_p, POINTER(c_char_p)),
+    "ampc_diagnose": (c_int, _HANDLE, POINTER(DLTensor), c_size_t, c_void_p, _OUT),
     "ampc_report_free": (None, _HANDLE),
     "ampc_tune": (c_int, _HANDLE, POINTER(DLTensor), c_size_t, c_void_p, _OUT),
     "ampc_policy_setting": (POINTER(_FileSetting), _HANDLE, c_size_t),

@@ -111,7 +111,7 @@ def _first_seed() -> Tensor:
     """What PyTorch's generator would draw next. It is left as it was."""
     with _torch.real_tensors():
         generator = torch.default_generator.clone_state()
-        return torch.randint(2**62, (), generator=generator, device="cpu")
+        return torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator)
 
 
 def _tensor(b: Builder, output: Any) -> Value:

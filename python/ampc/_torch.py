@@ -429,6 +429,11 @@ DynamoError: type[Exception] = torch._dynamo.exc.TorchDynamoException
 mark_dynamic: Callable[[Tensor, int], None] = torch._dynamo.maybe_mark_dynamic
 
 
+def after_backward(callback: Callable[[], None]) -> None:
+    """Has it called once the backward pass that is running has stored every gradient."""
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
 def uncompiled(model: Any) -> Any:
     """The module that torch.compile wrapped, whose names are those of the `state_dict`."""
     return model._orig_mod if isinstance(model, torch._dynamo.OptimizedModule) else model

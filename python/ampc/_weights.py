@@ -21,7 +21,7 @@ class Weights:
         self._known: dict[object, str] = {}
         self._added: dict[object, str] = {}
         self._reserved: set[str] = set()
-        for name, tensor in _named_tensors(model):
+        for name, tensor in named_tensors(model):
             if tensor.layout == torch.strided and _identity(tensor) not in self._known:
                 self._known[_identity(tensor)] = self._reserve(name)
 
@@ -54,7 +54,7 @@ def _identity(x: Tensor) -> object:
     return x.data_ptr(), x.dtype, x.shape, x.stride()
 
 
-def _named_tensors(model: Any) -> Iterator[tuple[str, Tensor]]:
+def named_tensors(model: Any) -> Iterator[tuple[str, Tensor]]:
     found = holders(model)
     modules = [x for x in found.values() if isinstance(x, nn.Module)]
     for name, holder in found.items():
@@ -65,6 +65,10 @@ def _named_tensors(model: Any) -> Iterator[tuple[str, Tensor]]:
             yield from itertools.chain(
                 holder.named_parameters(prefix), holder.named_buffers(prefix)
             )
+
+
+def modules_of(model: Any) -> list[nn.Module]:
+    return [y for x in holders(model).values() if isinstance(x, nn.Module) for y in x.modules()]
 
 
 def holders(model: Any) -> dict[str, Any]:

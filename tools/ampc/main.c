@@ -15,6 +15,7 @@ static const Subcommand subcommands[] = {
     {"bench", "Measure an artifact's latency and the time of each kernel", run_bench},
     {"explain", "Say which type each op has and why, and what the casts cost", run_explain},
     {"tune", "Find the fastest types within an error budget", run_tune},
+    {"diagnose", "Find where mixed precision fails on some inputs, and a cure", run_diagnose},
     {"opt", "Run passes on IR and print the result", run_opt},
     {0},
 };

@@ -22,6 +22,7 @@ ExitStatus run_opt(Pool *pool, Arguments *arguments);
 ExitStatus run_compile(Pool *pool, Arguments *arguments);
 ExitStatus run_run(Pool *pool, Arguments *arguments);
 ExitStatus run_train(Pool *pool, Arguments *arguments);
+ExitStatus run_diagnose(Pool *pool, Arguments *arguments);
 ExitStatus run_bench(Pool *pool, Arguments *arguments);
 ExitStatus run_explain(Pool *pool, Arguments *arguments);
 ExitStatus run_tune(Pool *pool, Arguments *arguments);

@@ -15,6 +15,7 @@ typedef struct {
   int epochs, steps, checkpoint_steps; // 0 if not given.
   const char *output, *checkpoint;
   Log log;
+  Failure failure;
   bool wants_help;
 } Request;
 
@@ -37,6 +38,7 @@ static void print_help(void) {
   print_help_row("--log", " FILE", "Each step's loss and scale, as CSV");
   print_help_row("--checkpoint", " FILE", "Default: the output's name with .checkpoint");
   print_help_row("--checkpoint-every", " N", "In steps; default: once a minute");
+  print_help_row("--keep-failure", " FILE", "The first step that is not finite, to diagnose");
   print_help_row("--epochs", " N", "Default: 1");
   print_help_row("--steps", " N", "Instead of --epochs");
   print_help_row("--batch-size", " N", "If the model's is dynamic; default: 32");
@@ -66,6 +68,8 @@ static ExitStatus choose_files(Pool *pool, Arguments *arguments, Request *reques
     request->checkpoint = with_suffix(pool, request->output, ".checkpoint");
   if (strcmp(request->output, "-") == 0 || strcmp(request->checkpoint, "-") == 0)
     return usage_error(arguments, "error: the weights and the checkpoint need files");
+  if (request->failure.path && strcmp(request->failure.path, "-") == 0)
+    return usage_error(arguments, "error: --keep-failure needs a file");
   return EXIT_OK;
 }
 
@@ -78,6 +82,7 @@ static ExitStatus read_request(Pool *pool, Arguments *arguments, Request *reques
     if (!take_value(arguments, "-o", &request->output) &&
         !take_value(arguments, "--log", &request->log.path) &&
         !take_value(arguments, "--checkpoint", &request->checkpoint) &&
+        !take_value(arguments, "--keep-failure", &request->failure.path) &&
         !take_count(arguments, "--checkpoint-every", INT_MAX, &request->checkpoint_steps) &&
         !take_count(arguments, "--epochs", INT_MAX, &request->epochs) &&
         !take_count(arguments, "--steps", INT_MAX, &request->steps) &&
@@ -99,8 +104,10 @@ static ExitStatus read_data(Pool *pool, Run *run) {
   Request *request = run->request;
   Model whole = request->model;
   whole.input_count = run->trainer.data_count;
-  const Output outputs[] = {
-      {"-o", request->output}, {"--checkpoint", request->checkpoint}, {"--log", request->log.path}};
+  const Output outputs[] = {{"-o", request->output},
+                            {"--checkpoint", request->checkpoint},
+                            {"--log", request->log.path},
+                            {"--keep-failure", request->failure.path}};
   ExitStatus status = read_inputs(pool, &whole, "-");
   if (status == EXIT_OK)
     status = check_outputs(pool, &whole, outputs, sizeof outputs / sizeof *outputs);
@@ -170,7 +177,8 @@ static ExitStatus take_step(Run *run) {
   ampc_status status = run_step(&run->trainer, &outcome);
   if (status == AMPC_OK) {
     note_step(p, outcome);
-    return log_step(&run->request->log, p->step, epoch, outcome);
+    ExitStatus kept = keep_failure(&run->request->failure, &run->trainer, p);
+    return kept == EXIT_OK ? log_step(&run->request->log, p->step, epoch, outcome) : kept;
   }
   settle_progress(p);
   report(status);

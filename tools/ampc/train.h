@@ -94,6 +94,12 @@ ExitStatus read_checkpoint(Pool *pool, Checkpoint checkpoint, Trainer *trainer);
 ExitStatus write_checkpoint(Checkpoint checkpoint, const Trainer *trainer);
 ExitStatus write_weights(const char *path, const Trainer *trainer);
 
+// The parts of such files.
+bool is_weight(const ampc_tensor_info *input);
+Array number_array(Pool *pool, const char *name, DLDataType dtype, uint64_t bits);
+Array integer_array(Pool *pool, const char *name, uint64_t bits);
+ExitStatus write_arrays(Pool *pool, const char *path, Arrays arrays);
+
 // ---- train_files.c ----
 
 typedef struct {
@@ -133,5 +139,15 @@ void note_step(Progress *progress, Outcome outcome);
 
 // Brings the display up to date and ends its line, so that a message can follow.
 void settle_progress(Progress *progress);
+
+// ---- train_failure.c ----
+
+typedef struct {
+  const char *path;        // NULL to keep nothing.
+  bool has_step, has_loss; // Whether a step has been kept, and one whose loss was not finite.
+} Failure;
+
+// Call this once the step has been noted.
+ExitStatus keep_failure(Failure *failure, const Trainer *trainer, Progress *progress);
 
 #endif

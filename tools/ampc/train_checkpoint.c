@@ -23,18 +23,18 @@ static const struct {
     {"train.run.drop_last", "--drop-last", NULL},
 };
 
-static Array number(Pool *pool, const char *name, DLDataType dtype, uint64_t bits) {
+Array number_array(Pool *pool, const char *name, DLDataType dtype, uint64_t bits) {
   Array array = {.name = name, .type = element_type_of(dtype), .count = 1};
   write_little_endian(allocate_elements(pool, &array), array.type->size, bits);
   return array;
 }
 
-static Array integer(Pool *pool, const char *name, uint64_t bits) {
-  return number(pool, name, (DLDataType){kDLInt, 64, 1}, bits);
+Array integer_array(Pool *pool, const char *name, uint64_t bits) {
+  return number_array(pool, name, (DLDataType){kDLInt, 64, 1}, bits);
 }
 
 static Array boolean(Pool *pool, const char *name, bool value) {
-  return number(pool, name, (DLDataType){kDLBool, 8, 1}, value);
+  return number_array(pool, name, (DLDataType){kDLBool, 8, 1}, value);
 }
 
 Checkpoint describe_run(Pool *pool, const char *path, const Trainer *trainer, const DataSet *data) {
@@ -47,9 +47,10 @@ Checkpoint describe_run(Pool *pool, const char *path, const Trainer *trainer, co
     else
       model += hash_array(&trainer->first.items[i]);
   }
-  identity.items[MODEL] = integer(pool, facts[MODEL].name, model);
-  identity.items[DATA] = integer(pool, facts[DATA].name, data->hash);
-  identity.items[BATCH_SIZE] = integer(pool, facts[BATCH_SIZE].name, (uint64_t)data->batching.size);
+  identity.items[MODEL] = integer_array(pool, facts[MODEL].name, model);
+  identity.items[DATA] = integer_array(pool, facts[DATA].name, data->hash);
+  identity.items[BATCH_SIZE] =
+      integer_array(pool, facts[BATCH_SIZE].name, (uint64_t)data->batching.size);
   identity.items[SHUFFLE] = boolean(pool, facts[SHUFFLE].name, data->batching.shuffles);
   identity.items[DROP_LAST] = boolean(pool, facts[DROP_LAST].name, data->batching.drops_last);
   return (Checkpoint){path, identity};
@@ -76,7 +77,7 @@ static const Array *find_like(Arrays arrays, const Array *like) {
 }
 
 static ExitStatus check_whole(Pool *pool, const char *path, Arrays saved) {
-  Array like = integer(pool, version_name, 0);
+  Array like = integer_array(pool, version_name, 0);
   const Array *version = find_like(saved, &like);
   if (!version)
     return report_error(path, "it is not a checkpoint of ampc train, or it is damaged");
@@ -153,14 +154,14 @@ ExitStatus read_checkpoint(Pool *pool, Checkpoint checkpoint, Trainer *trainer) 
 
 // ---- Writing ----
 
-static ExitStatus write_arrays(Pool *pool, const char *path, Arrays arrays) {
+ExitStatus write_arrays(Pool *pool, const char *path, Arrays arrays) {
   Bytes file = {0};
   const char *cause = encode_safetensors(pool, arrays, &file);
   return cause ? report_error(path, "%s", cause) : write_file(path, file.data, file.size);
 }
 
 static bool is_written(const ampc_tensor_info *input) { return input->is_written; }
-static bool is_weight(const ampc_tensor_info *input) { return input->kind == AMPC_INPUT_WEIGHT; }
+bool is_weight(const ampc_tensor_info *input) { return input->kind == AMPC_INPUT_WEIGHT; }
 
 ExitStatus write_checkpoint(Checkpoint checkpoint, const Trainer *trainer) {
   Pool pool = {0};
@@ -170,9 +171,9 @@ ExitStatus write_checkpoint(Checkpoint checkpoint, const Trainer *trainer) {
   if (status == EXIT_OK) {
     for (size_t i = 0; i < checkpoint.identity.count; i++)
       arrays.items[arrays.count++] = checkpoint.identity.items[i];
-    arrays.items[arrays.count++] = integer(&pool, version_name, CHECKPOINT_VERSION);
+    arrays.items[arrays.count++] = integer_array(&pool, version_name, CHECKPOINT_VERSION);
     uint64_t sum = checksum(arrays);
-    arrays.items[arrays.count++] = integer(&pool, checksum_name, sum);
+    arrays.items[arrays.count++] = integer_array(&pool, checksum_name, sum);
     status = write_arrays(&pool, checkpoint.path, arrays);
   }
   pool_clear(&pool);
