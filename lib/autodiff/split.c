@@ -294,6 +294,7 @@ void pass_split(Graph *graph) {
   Graph *backward = graph_create(cx, graph->options, format_string(cx, "%s_backward", graph->name),
                                  graph->location);
   backward->has_final_types = true;
+  backward->typical_sizes = graph->typical_sizes;
   FOR_EACH (symbol, graph->symbols)
     graph_symbol(backward, expr_as_atom(symbol)->name);
   Split s = {.places = place_values(graph, argument_count, result_count),

@@ -208,7 +208,7 @@ Chain *build_chain(Members members, Privates privates, const Expr *rows, int fir
   if (!find_runs(chain, members, rows))
     return NULL;
   for (int i = 0; i < CHAIN_SYMBOLS; i++)
-    chain->symbols[i] = expr_symbol(cx, first_symbol + i, names[i]);
+    chain->symbols[i] = expr_symbol(cx, first_symbol + i, names[i], 0);
   Cutter c = {.chain = chain, .privates = privates};
   choose_blocks(&c, chain->group_runs);
   const Expr *per_run = expr_ceil_div(cx, chain->run_rows, chain->block_rows);

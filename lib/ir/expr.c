@@ -65,7 +65,8 @@ static int compare_exprs(const Expr *a, const Expr *b) {
 
 static double estimate_atom(const Atom *atom) {
   switch (atom->kind) {
-  case ATOM_SYMBOL: return TYPICAL_SIZE;
+  // Code that is chosen for a tiny size can be ruinous on a large one, but not the other way round.
+  case ATOM_SYMBOL: return fmax((double)atom->typical, TYPICAL_SIZE);
   case ATOM_DIV: return floor(atom->left->estimate / fmax(atom->right->estimate, 1));
   case ATOM_MIN: return fmin(atom->left->estimate, atom->right->estimate);
   case ATOM_MAX: return fmax(atom->left->estimate, atom->right->estimate);
@@ -148,10 +149,10 @@ const Expr *expr_of_atom(Context *cx, const Atom *atom) {
 
 const Expr *intern_atom(Context *cx, Atom atom) {
   struct {
-    int64_t kind, number;
+    int64_t kind, number, typical;
     AxisSet axes;
     const Expr *extent, *left, *right;
-  } fields = {atom.kind, atom.number, atom.axes, atom.extent, atom.left, atom.right};
+  } fields = {atom.kind, atom.number, atom.typical, atom.axes, atom.extent, atom.left, atom.right};
   Text key = {0};
   text_append_bytes(cx, &key, &fields, sizeof fields);
   if (atom.name)
@@ -176,11 +177,12 @@ const Expr *expr_int(Context *cx, int64_t value) {
   return expr_of_term(cx, (Term){.coefficient = value});
 }
 
-const Expr *expr_symbol(Context *cx, int number, const char *name) {
+const Expr *expr_symbol(Context *cx, int number, const char *name, int64_t typical) {
   return intern_atom(cx, (Atom){.kind = ATOM_SYMBOL,
                                 .number = number,
                                 .is_size = true,
                                 .name = copy_string(cx, name, strlen(name)),
+                                .typical = typical,
                                 .lowest = expr_int(cx, 0)});
 }
 

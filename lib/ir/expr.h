@@ -30,6 +30,7 @@ typedef struct {
   AxisSet axes;
   bool is_size; // It has no axis and no loaded value.
   const char *name;
+  int64_t typical; // What a symbol is expected to be, or 0.
   const Expr *extent;
   const Expr *left, *right;
   const Expr *lowest, *highest; // Bounds that are sizes; NULL if it may be negative.
@@ -58,7 +59,7 @@ typedef struct {
 } Sizes;
 
 const Expr *expr_int(Context *cx, int64_t value);
-const Expr *expr_symbol(Context *cx, int number, const char *name);
+const Expr *expr_symbol(Context *cx, int number, const char *name, int64_t typical);
 const Expr *expr_axis(Context *cx, int number, const Expr *extent);
 const Expr *expr_loaded(Context *cx, int number, const Expr *extent, AxisSet axes);
 

@@ -30,7 +30,8 @@ const Expr *graph_symbol(Graph *graph, const char *name) {
   }
   const Expr *symbol = graph_find_symbol(graph, name);
   if (!symbol) {
-    symbol = expr_symbol(cx, graph->symbols.count, name);
+    const int64_t *typical = map_find(&graph->typical_sizes, name, strlen(name));
+    symbol = expr_symbol(cx, graph->symbols.count, name, typical ? *typical : 0);
     PUSH(cx, graph->symbols, symbol);
     *map_slot(cx, &graph->symbols_by_name, name, strlen(name)) = (void *)symbol;
   }

@@ -102,6 +102,7 @@ struct Graph {
   LIST(const Expr *) symbols;    // By number.
   LIST(Requirement) requirements;
   Map symbols_by_name, known_requirements;
+  Map typical_sizes; // By name, an int64_t. A symbol takes its own when it is made.
   int value_count;
   const Node *owner;    // While an opaque node's body stands in for the function's: that node.
   Graph *backward;      // What the split pass has cut off.

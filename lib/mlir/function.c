@@ -31,6 +31,52 @@ static void read_conditions(Field field, MlirAttribute list) {
     read_condition(field.graph, read_string(field, mlirArrayAttrGetElement(list, i)));
 }
 
+static const char typical_name[] = "amp.typical";
+
+void read_typical_sizes(Bridge *bridge, Graph *graph, MlirOperation function) {
+  Context *cx = graph->cx;
+  MlirAttribute sizes =
+      mlirOperationGetDiscardableAttributeByName(function, string_ref(typical_name));
+  if (mlirAttributeIsNull(sizes))
+    return;
+  Field field = {bridge, graph, graph->location, typical_name};
+  if (!mlirAttributeIsADictionary(sizes))
+    fail(cx, AMPC_INVALID_INPUT, field.where, "%s must be a dictionary, as in {n = 512}",
+         field.name);
+  for (intptr_t i = 0; i < mlirDictionaryAttrGetNumElements(sizes); i++) {
+    MlirNamedAttribute named = mlirDictionaryAttrGetElement(sizes, i);
+    const char *name = bridge_string(bridge, mlirIdentifierStr(named.name), field.where);
+    int64_t size = read_integer(field, named.attribute);
+    if (size < 0 || size > INT32_MAX)
+      fail(cx, AMPC_INVALID_INPUT, field.where, "%s cannot give %s the size %lld", field.name, name,
+           (long long)size);
+    *map_slot(cx, &graph->typical_sizes, name, strlen(name)) = COPY_ARRAY(cx, int64_t, &size, 1);
+  }
+}
+
+static void check_typical_names(Field field, MlirAttribute sizes) {
+  for (intptr_t i = 0; i < mlirDictionaryAttrGetNumElements(sizes); i++) {
+    MlirStringRef name = mlirIdentifierStr(mlirDictionaryAttrGetElement(sizes, i).name);
+    if (!graph_find_symbol(field.graph, bridge_string(field.bridge, name, field.where)))
+      fail(field.graph->cx, AMPC_INVALID_INPUT, field.where,
+           "%s names '%.*s', which is not a symbol", field.name, (int)name.length, name.data);
+  }
+}
+
+static void write_typical_sizes(const Bridge *bridge, const Graph *graph, Dictionary *dictionary) {
+  LIST(MlirNamedAttribute) sizes = {0};
+  FOR_EACH (symbol, graph->symbols) {
+    const Atom *atom = expr_as_atom(symbol);
+    if (atom->typical)
+      PUSH(graph->cx, sizes,
+           mlirNamedAttributeGet(mlirIdentifierGet(bridge->mlir, string_ref(atom->name)),
+                                 write_integer(bridge, atom->typical)));
+  }
+  if (sizes.count)
+    dictionary_add(bridge, dictionary, typical_name,
+                   mlirDictionaryAttrGet(bridge->mlir, sizes.count, sizes.items));
+}
+
 // Makes `captured` the `dtype` option, unless that is given and the function allows another.
 static void settle_dtype(Graph *graph, DType captured) {
   Context *cx = graph->cx;
@@ -82,6 +128,8 @@ void read_function_attributes(Bridge *bridge, Graph *graph, MlirOperation functi
       graph->policy = read_string(field, named.attribute);
     else if (strcmp(field.name, "amp.requires") == 0)
       read_conditions(field, named.attribute);
+    else if (strcmp(field.name, typical_name) == 0)
+      check_typical_names(field, named.attribute);
     else if (strcmp(field.name, "amp.metadata") == 0)
       graph->metadata = read_string(field, named.attribute);
     else
@@ -105,6 +153,7 @@ void write_function_attributes(const Bridge *bridge, const Graph *graph, Diction
     dictionary_add(bridge, dictionary, "amp.policy", write_string(bridge, graph->policy));
   if (graph->metadata)
     dictionary_add(bridge, dictionary, "amp.metadata", write_string(bridge, graph->metadata));
+  write_typical_sizes(bridge, graph, dictionary);
   MlirAttribute *conditions = NEW_ARRAY(graph->cx, MlirAttribute, graph->conditions.count);
   for (int i = 0; i < graph->conditions.count; i++)
     conditions[i] = write_string(bridge, graph->conditions.items[i]);

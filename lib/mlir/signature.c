@@ -159,6 +159,7 @@ static void read_argument(PortReader *r, MlirType written) {
 void read_arguments(Bridge *bridge, Graph *graph, MlirOperation function) {
   MlirBlock body = mlirRegionGetFirstBlock(mlirOperationGetRegion(function, 0));
   int count = (int)mlirBlockGetNumArguments(body);
+  read_typical_sizes(bridge, graph, function);
   // Names come first: an expression may use a later one, and a fresh symbol must avoid them all.
   for (int i = 0; i < count; i++) {
     PortReader r = open_port(bridge, graph, function, "arg_attrs", i);

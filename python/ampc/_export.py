@@ -20,6 +20,7 @@ from ampc._ir import Place
 from ampc._named_sizes import NamedSymbols
 from ampc._options import Options
 from ampc._shapes import Outline
+from ampc._sizes import typical_sizes
 from ampc._trace import Example, Traced, TraceFailed, trace
 from ampc._transformers import install_output_hooks
 from ampc._weights import Weights, holders
@@ -160,14 +161,17 @@ class _Exporter:
                 )
         requires = [*symbols.conditions, *map(symbols.condition, conditions)]
         tie = self._tie(main) if finds_tie else None
+        spelt = {axis: symbols.size(x) for axis, x in declared.items()}
+        examples = {x: self._example.tensors[i].shape[dim] for (i, dim), x in spelt.items()}
         attributes = {
             "amp.dtype": self._dtype,
             "amp.tied_to_dtype": tie and str(tie),
             "amp.policy": policy,
             "amp.requires": list(dict.fromkeys(requires)) or None,
+            "amp.typical": typical_sizes(examples),
             "amp.metadata": _structure.Signature(self._example.tree, self.results).to_json(),
         }
-        return function.text({axis: symbols.size(x) for axis, x in declared.items()}, attributes)
+        return function.text(spelt, attributes)
 
     def _translate(self, traced: Traced) -> tuple[_standalone.Function, Outline, _structure.Tree]:
         _check_results(traced.results)

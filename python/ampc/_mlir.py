@@ -176,6 +176,8 @@ class Printer:
             return quoted(x)
         if isinstance(x, torch.dtype):
             return ELEMENT_TYPES[x]
+        if isinstance(x, dict):
+            return self._dict(x).lstrip()
         if isinstance(x, list | tuple):
             return f"[{', '.join(map(self._attribute, x))}]"
         size = self._symbols.spell(x)

@@ -20,7 +20,7 @@ from ampc._extern import Extern
 from ampc._ir import Block, Value
 from ampc._memory import Memory, View
 from ampc._mlir import Printer
-from ampc._sizes import Symbols
+from ampc._sizes import Symbols, typical_sizes
 from ampc._translate import Collected, Translator
 
 # The position of an input, a constant tensor, an integer computed from the inputs, or the seed.
@@ -231,6 +231,8 @@ class _Assembler:
         numbers = [(Value((), torch.int64, True), {"amp.symbol": name}) for name in loose.values()]
         program.arguments = [*loose, *sources.values()]
 
+        sizes = (size for x in sources for size in x.shape if symbols.is_early(size))
+        typical = typical_sizes({symbols.spell(size): _torch.example(size) for size in sizes})
         positions: dict[int | None, int] = {
             x: i for i, x in enumerate(program.arguments) if isinstance(x, int)
         }
@@ -238,7 +240,7 @@ class _Assembler:
             (value, {"amp.strides": given, "amp.writes": positions.get(result.writes)})
             for value, result, given in zip(self._results, program.results, strides, strict=True)
         ]
-        return printer.module([*numbers, *arguments], results)
+        return printer.module([*numbers, *arguments], results, typical and {"amp.typical": typical})
 
     def _attributes(self, value: Value, source: Source, written: set[int | None]) -> dict[str, Any]:
         if not isinstance(source, int):

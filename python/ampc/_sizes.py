@@ -1,5 +1,7 @@
 """Spells PyTorch's symbolic sizes as the IR's size expressions."""
 
+from collections.abc import Mapping
+
 import sympy
 
 from ampc import _torch
@@ -7,6 +9,12 @@ from ampc._errors import UnsupportedOp
 from ampc._ir import Size
 
 OPERATORS = {"FloorDiv": "//", "CleanDiv": "//", "Mod": "%", "PythonMod": "%"}
+
+
+def typical_sizes(examples: Mapping[int | str, int]) -> dict[str, int] | None:
+    """`amp.typical`, from the values of those spelt sizes that are symbols."""
+    named = {x: size for x, size in examples.items() if isinstance(x, str) and x.isidentifier()}
+    return {name: size for name, size in named.items() if 0 < size < 2**31} or None
 
 
 class Symbols:

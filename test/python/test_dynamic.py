@@ -90,3 +90,12 @@ def test_scalar_read_from_a_tensor():
         return F.leaky_relu(x) * peak + count, count + 1, peak
 
     assert count_compilations(function, [[whole_numbers(4, 5)] for _ in range(3)]) == 1
+
+
+def test_code_is_tuned_for_the_first_sizes_and_right_for_others():
+    trial = Trial(lambda x: x.exp().sum(), dynamic=True)
+    with _inspect.record() as graphs:
+        for length in 200_000, 5:
+            trial.check(torch.randn(length))
+    # So long a sum is shared among threads, which takes a second kernel.
+    assert [x.after(emit="plan").count("\nreduce_") for x in graphs] == [2]

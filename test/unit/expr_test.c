@@ -171,7 +171,7 @@ CONTEXT_TEST(exact_division_undoes_multiplication) {
 }
 
 CONTEXT_TEST(a_split_index_joins_up_again) {
-  const Expr *n = expr_symbol(cx, 0, "n"), *twelve = expr_int(cx, 12);
+  const Expr *n = expr_symbol(cx, 0, "n", 0), *twelve = expr_int(cx, 12);
   const Expr *row = expr_axis(cx, 0, n), *column = expr_axis(cx, 1, twelve);
   const Expr *flat = expr_add(cx, expr_scale(cx, row, 12), column);
   assert_ptr_equal(expr_div(cx, flat, twelve), row);

@@ -135,6 +135,10 @@ static void add_symbols(Generator *g) {
   static const char *const names[] = {"n", "m"};
   int count = random_chance(g->random, 50) ? 0 : random_between(g->random, 1, COUNT_OF(names));
   for (int i = 0; i < count && i < COUNT_OF(names); i++) {
+    // Whatever the code is tuned for, it must be right for the size that it gets.
+    int64_t typical = RANDOM_PICK(g->random, int64_t, 0, 0, 1000, 100000);
+    *map_slot(g->cx, &g->builder.graph->typical_sizes, names[i], 1) =
+        COPY_ARRAY(g->cx, int64_t, &typical, 1);
     Port port = {.symbol = graph_symbol(g->builder.graph, names[i])};
     g->symbols[i] = random_length(g);
     *map_slot(g->cx, &g->test->symbols, names[i], 1) =
