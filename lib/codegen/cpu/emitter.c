@@ -135,16 +135,24 @@ void emit_failure(Emitter *e, Ref condition, int number) {
 Loop begin_loop(Emitter *e, Ref first, Ref end, Ref step) {
   LLVMBasicBlockRef before = LLVMGetInsertBlock(e->b);
   Branch entered = begin_if(e, is_less(e, first, end));
+  // None of the passes that run would see that there is only one step.
+  if (LLVMIsConstant(first) && LLVMIsConstant(end) && LLVMIsConstant(step) &&
+      LLVMIsNull(is_less(e, plus(e, first, step), end)))
+    return (Loop){first, end, step, NULL, entered.after};
   Ref index = LLVMBuildPhi(e->b, e->m->i64, "");
   LLVMAddIncoming(index, &first, &before, 1);
   return (Loop){index, end, step, LLVMGetInsertBlock(e->b), entered.after};
 }
 
 void end_loop(Emitter *e, Loop loop) {
-  Ref next = plus(e, loop.index, loop.step);
-  LLVMBasicBlockRef last = LLVMGetInsertBlock(e->b);
-  LLVMAddIncoming(loop.index, &next, &last, 1);
-  LLVMBuildCondBr(e->b, is_less(e, next, loop.end), loop.body, loop.after);
+  if (loop.body) {
+    Ref next = plus(e, loop.index, loop.step);
+    LLVMBasicBlockRef last = LLVMGetInsertBlock(e->b);
+    LLVMAddIncoming(loop.index, &next, &last, 1);
+    LLVMBuildCondBr(e->b, is_less(e, next, loop.end), loop.body, loop.after);
+  } else {
+    LLVMBuildBr(e->b, loop.after);
+  }
   LLVMPositionBuilderAtEnd(e->b, loop.after);
 }
 

@@ -65,7 +65,7 @@ void emit_failure(Emitter *e, Ref condition, int number);
 
 typedef struct {
   Ref index, end, step;
-  LLVMBasicBlockRef body, after;
+  LLVMBasicBlockRef body, after; // No body if it cannot repeat.
 } Loop;
 
 Loop begin_loop(Emitter *e, Ref first, Ref end, Ref step);

@@ -16,9 +16,11 @@
 // The cut depends on the module alone, so the object is the same for any number of threads.
 enum { MAX_PARTS = 16, MIN_PART_INSTRUCTIONS = 600, STACK_BYTES = 8 << 20 };
 
-// The code arrives vectorised and tiled, so it needs only cleaning up.
-static const char passes[] = "function(mem2reg,early-cse,simplifycfg,reassociate,loop-mssa(licm),"
-                             "instcombine<no-verify-fixpoint>,early-cse,simplifycfg)";
+// The code arrives vectorised and tiled, so it needs only cleaning up. Instcombine takes addresses
+// apart where they are used, so their invariant parts must be hoisted again after it.
+static const char passes[] =
+    "function(mem2reg,early-cse,simplifycfg,reassociate,loop-mssa(licm),"
+    "instcombine<no-verify-fixpoint>,loop-mssa(licm),early-cse,simplifycfg)";
 
 // ---- One module. This runs on any thread, and so leaves the context alone. ----
 
