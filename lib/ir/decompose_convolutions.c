@@ -85,13 +85,14 @@ static Value *convolve(Builder *b, Value *x, Value *weight, const Sweep *sweeps,
   const Expr *inputs = weight->type.sizes[1], *in_group = expr_div(cx, outputs, groups);
   Value *rows = build_windows(b, x, weight->type, sweeps, group_count);
   rows = build_regroup(b, rows, rank - 1 + grouped, rank - 1, SIZES(depth));
-  weight = build_reshape(b, channels_last(b, weight),
-                         grouped ? SIZES(groups, in_group, depth) : SIZES(outputs, depth));
   bool is_depthwise =
       grouped && expr_is(inputs, 1) && in_group->estimate < fmin(VECTOR, groups->estimate);
+  weight = channels_last(b, weight);
   // A lone output is a reduction, whose lanes run along the depth.
   if (!is_depthwise && expr_is(in_group, 1))
     weight = build_unary(b, OP_CONTIGUOUS, weight);
+  weight =
+      build_reshape(b, weight, grouped ? SIZES(groups, in_group, depth) : SIZES(outputs, depth));
   if (!grouped)
     return build_wide_matmul(b, rows, build_transpose(b, weight, 0, 1));
   Value *y = (is_depthwise ? multiply_depthwise : multiply_groups)(b, rows, weight);
@@ -109,7 +110,7 @@ Value *decompose_convolution(Builder *b, const Node *node) {
 
 // ---- The gradient of the weight ----
 
-enum { BAND_POSITIONS = 1024 };
+enum { BAND_POSITIONS = 1024, POSITIONS_PER_OUTPUT = 16 };
 
 // How many of `parts`, each of `size` positions, make a band.
 static const Expr *parts_in_band(Context *cx, const Expr *parts, const Expr *size) {
@@ -197,8 +198,11 @@ Value *decompose_convolution_weight_gradient(Builder *b, const Node *node) {
   windows = build_transpose(b, windows, 1, 2);
   if (positions->estimate <= outputs->estimate && !expr_is(taps, 1))
     return multiply_copied_windows(b, g, windows);
-  bool prefers_outputs =
-      inputs->estimate < VECTOR || (windows_overlap(node, weight) && outputs->estimate >= VECTOR);
+  // Lanes along the outputs save packing, but leave a product that must be transposed.
+  bool saves_packing = windows_overlap(node, weight) || outputs->estimate > inputs->estimate;
+  bool prefers_outputs = inputs->estimate < VECTOR ||
+                         (saves_packing && outputs->estimate >= VECTOR &&
+                          positions->estimate >= POSITIONS_PER_OUTPUT * outputs->estimate);
   return (prefers_outputs ? multiply_along_outputs : multiply_along_inputs)(b, g, windows);
 }
 

@@ -295,6 +295,10 @@ static bool can_inline(Grouping *g, const Node *node, Demand demand, AxisSet *in
   bool is_repeated = repeats(g, value, demand) > 1.001;
   if (demand.access.position == POSITION_PACKED)
     return (casts_input(g, node) || rescales_shared_value(g, node)) && !is_repeated;
+  // A depthwise product cannot come under a guard, and would be stored wide without its cast.
+  if (node->op == OP_CAST && demand.access.position != POSITION_OPEN && facts->reduction &&
+      facts->reduction->op == OP_MATMUL)
+    return false;
   if (node_info(node)->traits & COSTLY && demand.spread > 2 && group->root->op != OP_CAT)
     return false;
   if (!is_repeated || casts_input(g, node))

@@ -124,6 +124,29 @@ static bool is_repeated_view(const Value *x) {
   return false;
 }
 
+static Value *choose_layout(Builder *b, Node *node, void *data);
+
+// What stands for a value that this pass has just built.
+static Value *laid_out(Builder *b, Layouts *layouts, Value *value) {
+  Value *replacement = choose_layout(b, value->node, layouts);
+  return replacement ? replacement : value;
+}
+
+// A permuted cat as a cat of permuted copies. A copy of the whole would test each element for its
+// part and gather it, where each part alone is a plain copy or a transposition.
+static Value *copy_each_part(Builder *b, Layouts *layouts, const Node *permute) {
+  const Node *cat = node_operand(permute, 0)->node;
+  Values parts = {0};
+  FOR_EACH (part, cat->operands) {
+    Value *view = laid_out(b, layouts, build_like(b, permute, VALUES(part)));
+    PUSH(b->graph->cx, parts, laid_out(b, layouts, build_unary(b, OP_CONTIGUOUS, view)));
+  }
+  Attrs attrs = {0};
+  while (permute->attrs.dims.items[attrs.dim] != cat->attrs.dim)
+    attrs.dim++;
+  return laid_out(b, layouts, build(b, OP_CAT, parts, attrs));
+}
+
 static Value *choose_layout(Builder *b, Node *node, void *data) {
   Layouts *layouts = data;
   if (node_is_opaque(node)) {
@@ -141,6 +164,9 @@ static Value *choose_layout(Builder *b, Node *node, void *data) {
     if (layout.minor == value_minor(result) && !operand->type.is_number &&
         value_op(operand) != OP_PAD && !is_repeated_view(operand))
       return operand;
+    if (value_op(operand) == OP_PERMUTE && value_op(node_operand(operand->node, 0)) == OP_CAT &&
+        !node->attrs.minor.count)
+      return copy_each_part(b, layouts, operand->node);
     layout = (Layout){value_minor(result), result->id};
   } else if (is_contraction(node)) {
     layout = (Layout){default_minor(result->type), result->id};
@@ -190,6 +216,7 @@ int *choose_layouts(Graph *graph) {
         (Layout){port_minor(port, argument->type), port->link == LINK_RESULT};
   }
   rewrite_block(graph, &graph->body, choose_layout, &layouts);
+  graph_remove_dead(graph);
   place_results(graph, &layouts);
   mark_prologue(graph);
   int *minors = NEW_ARRAY(graph->cx, int, graph->value_count);

@@ -13,8 +13,8 @@
 
 const WrittenCase convolution_cases[] = {
     // Patches: in several blocks that cross images, strided, dilated, and for each group.
-    {PRODUCT(conv2d, 3x2x23x19xbf16, 5x2x3x3xbf16, 3x5x23x19xbf16, padding = [1, 1]), 0},
-    {PRODUCT(conv2d, 2x6x9x11xf16, 19x6x3x3xf16, 2x19x5x9xf16,
+    {PRODUCT(conv2d, 3x2x17x19xbf16, 2x2x3x3xbf16, 3x2x17x19xbf16, padding = [1, 1]), 0},
+    {PRODUCT(conv2d, 1x9x5x7xf16, 19x9x3x3xf16, 1x19x3x5xf16,
              stride = [2, 1], padding = [1, 1], dilation = [1, 2]), 0},
     {PRODUCT(conv2d, 1x8x6x7xbf16, 16x4x3x3xbf16, 1x16x6x7xbf16, padding = [1, 1], groups = 2), 0},
 
@@ -23,8 +23,7 @@ const WrittenCase convolution_cases[] = {
              stride = [2, 2], padding = [1, 1]), 0},
 
     // A weight's gradient walks its patch across the channels: of several images, and with a stride.
-    {PRODUCT(convolution_weight_gradient, 2x16x3x3xbf16, 2x32x3x3xbf16, 16x32x3x3xf32,
-             padding = [1, 1], dtype = f32), 0},
+    {PRODUCT(convolution_weight_gradient, 3x16x87xbf16, 3x32x88xbf16, 16x32x2xf32, dtype = f32), 0},
     {PRODUCT(convolution_weight_gradient, 1x17x4x5xbf16, 1x3x8x10xbf16, 17x3x3x3xf32,
              stride = [2, 2], padding = [1, 1], dtype = f32), 0},
 

@@ -63,6 +63,7 @@ static void emit_epilogue(Emitter *e, Contraction *c, Span rows, Span panels) {
                        .vector = c->column_axis,
                        .lanes = c->epilogue_lanes,
                        .blocks = column_blocks(e, c, panels),
+                       .blocks_first = c->tile.sums_stride <= 2 * c->epilogue_lanes,
                        .needs = needs,
                        .body = epilogue_point,
                        .data = c});

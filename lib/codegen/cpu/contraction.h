@@ -26,7 +26,7 @@ typedef LIST(Window) Windows; // The outermost first.
 
 // The elements that the windows cover, each once. It is packed in lines of `pitch` elements.
 typedef struct {
-  const Kernel *kernel; // Its axes have the numbers of the contraction's.
+  Kernel *kernel; // Its axes have the numbers of the contraction's.
   const Scalar *value;
   AxisSet line_axes, whole_axes;
   int vector;

@@ -55,9 +55,10 @@ static void choose_shape(const CpuModule *m, Contraction *c) {
 static void space_rows_evenly(const CpuModule *m, const Kernel *k, Contraction *c) {
   int axis = last_axis(c->row_axes);
   const Expr *step = c->row_start && c->row_axes ? expr_stride(m->cx, c->row_start, axis) : NULL;
-  if (!step || !expr_is_constant(step) || expr_is(step, 0))
+  // AVX2 has no registers to spare for the loads that such rows would share.
+  if (m->level < LEVEL_V4 || !step || !expr_is_constant(step) || expr_is(step, 0))
     return;
-  bool may_change = m->level >= LEVEL_V4 && c->tile.panels == 1 && !c->tile.is_lanewise;
+  bool may_change = c->tile.panels == 1 && !c->tile.is_lanewise;
   for (int rows = may_change ? 16 : c->tile.rows; rows >= (may_change ? 8 : c->tile.rows); rows--)
     if (expr_exact_div(m->cx, k->axes.items[axis].extent, expr_int(m->cx, rows))) {
       c->tile.rows = rows;
@@ -68,6 +69,8 @@ static void space_rows_evenly(const CpuModule *m, const Kernel *k, Contraction *
 
 static void choose_tile(const CpuModule *m, const Kernel *k, Contraction *c) {
   (c->tile.is_lanewise ? choose_lanewise_shape : choose_shape)(m, c);
+  if (expr_is(c->panels, 1))
+    c->tile.panels = 1;
   space_rows_evenly(m, k, c);
   double rows = c->rows->estimate;
   if (c->rows->is_static && rows >= 1 && rows < c->tile.rows)

@@ -205,13 +205,34 @@ static bool plan_reading_in_place(const Kernel *k, Contraction *c) {
   return plan_walk(k, c, left->index) && expr_is(last_loop(c).stride, 1) && !has_odd_runs(k->cx, c);
 }
 
+// Packs a line of few channels as one long vector, if the operand holds it that way too.
+static void join_lines(Contraction *c) {
+  Patch *patch = &c->patch;
+  Kernel *view = patch->kernel;
+  int line = last_axis(patch->line_axes);
+  Axis *lines = &view->axes.items[line], *vector = &view->axes.items[patch->vector];
+  if (c->tile.is_lanewise || patch->pitch != vector->extent || line == c->windows.items[0].row ||
+      patch->whole_axes)
+    return;
+  FOR_EACH (s, view->scalars)
+    if (s->index && !index_runs_on(view, s->index, line, patch->vector))
+      return;
+  patch->pitch = vector->extent = expr_mul(view->cx, vector->extent, lines->extent);
+  lines->extent = expr_int(view->cx, 1);
+  patch->line_axes &= ~axis_bit(line);
+  patch->whole_axes = axis_bit(line);
+}
+
 static bool plan_patch(const Kernel *k, Contraction *c) {
   if (!c->windows.count)
     return false;
   build_patch_kernel(k, c);
   const Expr *place = lay_out_patch(k, c);
   // A block packs whole lines, so they must be shorter than the windows' outermost axis.
-  return c->patch.line_axes & axis_bit(c->windows.items[0].row) && plan_walk(k, c, place);
+  if (!(c->patch.line_axes & axis_bit(c->windows.items[0].row)))
+    return false;
+  join_lines(c);
+  return plan_walk(k, c, place);
 }
 
 bool plan_row_table(const Kernel *k, Contraction *c) {
@@ -374,6 +395,7 @@ void pack_patch(Emitter *e, Contraction *c, Span rows, Span panels) {
     c->origin = offset_by(e, c->origin, e->m->f32, times(e, panels.first, count(e, -PANEL)));
     nest.lanes = c->epilogue_lanes;
     nest.blocks = column_blocks(e, c, panels);
+    nest.blocks_first = true;
     e->prefetch_distance = c->panels->estimate > c->tile.panels ? c->tile.sums_stride : 0;
   }
   const Kernel *k = e->k;

@@ -172,7 +172,7 @@ static void emit_whole_axes(Emitter *e, const Walk *walk, AxisSet axes) {
   if (axes) {
     int axis = __builtin_ctzll(axes);
     emit_axis(e, walk, axis, (Span){count(e, 0), extent_of(e, axis)}, axes & ~axis_bit(axis));
-  } else if (walk->nest->vector != NO_AXIS) {
+  } else if (walk->nest->vector != NO_AXIS && !walk->nest->blocks_first) {
     hoist_invariants(e, walk);
     Loop blocks = begin_blocks(e, walk);
     walk->nest->body(e, walk->nest->data);
@@ -198,6 +198,7 @@ static void emit_axis(Emitter *e, const Walk *walk, int axis, Span span, AxisSet
 static void emit_version(Emitter *e, const Walk *walk) {
   const Nest *nest = walk->nest;
   Scope outer = enter_scope(e);
+  Loop blocks = nest->blocks_first ? begin_blocks(e, walk) : (Loop){0};
   int axis = last_axis(nest->shared);
   if (axis == NO_AXIS) {
     emit_whole_axes(e, walk, nest->whole);
@@ -215,6 +216,8 @@ static void emit_version(Emitter *e, const Walk *walk) {
     emit_axis(e, walk, axis, span, nest->whole);
     end_loop(e, run);
   }
+  if (nest->blocks_first)
+    end_loop(e, blocks);
   e->scope = outer;
 }
 
@@ -227,6 +230,7 @@ static Ref is_long_enough(Emitter *e, int axis, int size) {
 
 void emit_nest(Emitter *e, const Nest *nest) {
   Walk walk = {.nest = nest, .is_needed = kernel_reach(e->k, nest->needs)};
+  ENSURE(e->cx, !nest->blocks_first || !nest->may_transpose);
   Ref is_regular = NULL;
   if (nest->vector != NO_AXIS) {
     int other = last_axis(nest->whole ? nest->whole : nest->shared);

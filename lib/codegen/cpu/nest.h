@@ -17,6 +17,7 @@ typedef struct {
   AxisSet whole;
   int vector, lanes; // Innermost, or NO_AXIS.
   Span blocks;       // Of the vector axis; all of them if `first` is NULL.
+  bool blocks_first; // Puts the vector axis outermost instead, which suits a few blocks.
   Scalars needs;     // What the body will compute. Invariant parts of it are hoisted.
   bool may_transpose;
   void (*body)(Emitter *e, void *data);
