@@ -4,6 +4,7 @@ Each has a kind of convolution or matmul that the twelve lack.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -119,6 +120,51 @@ def wav2vec2() -> Workload:
     return Workload(model, (torch.randn(2, 16000),), regression_loss(2, 49, 384))
 
 
+@seeded
+def swin() -> Workload:
+    """Attention in shifted windows, written out, with a learnt bias for each relative position."""
+    from torchvision.models import SwinTransformer
+
+    model = SwinTransformer(
+        [4, 4], 96, [2, 2], [3, 6], [7, 7], stochastic_depth_prob=0.0, num_classes=1000
+    )
+    return _classifier(model, 2, 168)
+
+
+class Encoder(nn.Module):
+    def __init__(self, encoder: nn.Module) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, tokens: Tensor) -> Any:
+        return self.encoder(tokens).last_hidden_state
+
+
+@seeded
+def t5() -> Workload:
+    """Attention over 512 tokens, with a bias that all layers share."""
+    import transformers
+
+    config = transformers.T5Config(
+        vocab_size=1000, d_model=256, d_ff=1024, num_layers=2, num_heads=4, dropout_rate=0.0
+    )
+    model = Encoder(transformers.T5EncoderModel(config))
+    return Workload(model, (torch.randint(1000, (2, 512)),), regression_loss(2, 512, 256))
+
+
+class LongAttention(nn.Module):
+    def forward(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        return F.scaled_dot_product_attention(query, key, value, is_causal=True)
+
+
+@seeded
+def long_attention() -> Workload:
+    """Causal attention over 2,048 tokens, and nothing else."""
+    shape = 1, 8, 2048, 64
+    inputs = tuple(torch.randn(shape, requires_grad=True) for _ in range(3))
+    return Workload(LongAttention(), inputs, regression_loss(*shape))
+
+
 class DecoderStep(nn.Module):
     """The matmuls of one token. Weights lie as (in, out), as in GPT-2, and as (out, in)."""
 
@@ -147,5 +193,8 @@ OTHER_WORKLOADS: dict[str, Callable[[], Workload]] = {
     "densenet": densenet,
     "unet": unet,
     "wav2vec2": wav2vec2,
+    "swin": swin,
+    "t5": t5,
+    "long_attention": long_attention,
     "decoder_step": decoder_step,
 }
