@@ -3,6 +3,7 @@
 #include "mlir/import.h"
 #include "runtime/error.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -55,6 +56,23 @@ ampc_status run_analysis(const ampc_module *module, const char *name, Analysis *
   else
     ampc_report_free(run.report);
   return status;
+}
+
+void read_analysis_options(Context *cx, const char *name, const void *given, void *options) {
+  if (!given)
+    return;
+  size_t size = *(const size_t *)options, given_size = *(const size_t *)given;
+  if (given_size < size) {
+    char *upper = format_string(cx, "%s", name);
+    for (char *at = upper; *at; at++)
+      *at = (char)toupper((unsigned char)*at);
+    fail(cx, AMPC_INVALID_INPUT, NOWHERE, "start ampc_%s_options from AMPC_%s_OPTIONS_INIT", name,
+         upper);
+  }
+  for (size_t i = size; i < given_size; i++)
+    if (((const char *)given)[i])
+      fail(cx, AMPC_UNSUPPORTED, NOWHERE, "an option of %s needs a newer library", name);
+  memcpy(options, given, size);
 }
 
 Graph *module_reread(Context *cx, const ampc_module *module, const Options *options) {

@@ -11,6 +11,10 @@ typedef void Analysis(Report *report, const ampc_module *module, void *data);
 ampc_status run_analysis(const ampc_module *module, const char *name, Analysis *analysis,
                          void *data, ampc_report **out_report);
 
+// Copies a caller's ampc_NAME_options over the defaults in `options`, unless `given` is NULL. Both
+// start with their size.
+void read_analysis_options(Context *cx, const char *name, const void *given, void *options);
+
 // A new copy of the function to compile, as it was parsed. `options` must live as long as `cx`.
 Graph *module_reread(Context *cx, const ampc_module *module, const Options *options);
 

@@ -11,13 +11,7 @@ typedef struct {
 
 static ampc_diagnose_options read_settings(Context *cx, const ampc_diagnose_options *given) {
   ampc_diagnose_options settings = AMPC_DIAGNOSE_OPTIONS_INIT;
-  if (given && given->struct_size < sizeof settings)
-    fail(cx, AMPC_INVALID_INPUT, NOWHERE,
-         "start ampc_diagnose_options from AMPC_DIAGNOSE_OPTIONS_INIT");
-  for (size_t i = sizeof settings; given && i < given->struct_size; i++)
-    if (((const char *)given)[i])
-      fail(cx, AMPC_UNSUPPORTED, NOWHERE, "an option of diagnose needs a newer ampc");
-  settings = given ? *given : settings;
+  read_analysis_options(cx, "diagnose", given, &settings);
   settings.tolerance = settings.tolerance != 0 ? settings.tolerance : 0.1;
   settings.loss_scale = settings.loss_scale != 0 ? settings.loss_scale : 1;
   settings.max_trials = settings.max_trials ? settings.max_trials : 64;

@@ -162,17 +162,11 @@ typedef struct {
 
 static ampc_tune_options read_options(Context *cx, const ampc_tune_options *given) {
   ampc_tune_options options = AMPC_TUNE_OPTIONS_INIT;
-  if (!given)
-    return options;
-  if (given->struct_size < sizeof options)
-    fail(cx, AMPC_INVALID_INPUT, NOWHERE, "start ampc_tune_options from AMPC_TUNE_OPTIONS_INIT");
-  for (size_t i = sizeof options; i < given->struct_size; i++)
-    if (((const char *)given)[i])
-      fail(cx, AMPC_UNSUPPORTED, NOWHERE, "an option of ampc_tune needs a newer library");
-  if (!(given->tolerance >= 0) || isinf(given->tolerance))
+  read_analysis_options(cx, "tune", given, &options);
+  if (!(options.tolerance >= 0) || isinf(options.tolerance))
     fail(cx, AMPC_INVALID_INPUT, NOWHERE, "the tolerance must be finite and at least 0, not %g",
-         given->tolerance);
-  return *given;
+         options.tolerance);
+  return options;
 }
 
 static void read_batches(Tuner *t, const Request *request) {
