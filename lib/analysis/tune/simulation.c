@@ -50,7 +50,7 @@ static void note_low_block(Simulation *s, const Block *block) {
 }
 
 static Value *switch_in(Graph *graph, Scope *scope, int position) {
-  if (!scope->switches[position])
+  if (scope->outer && !scope->switches[position])
     scope->switches[position] =
         add_region_operand(graph, scope->scan, switch_in(graph, scope->outer, position));
   return scope->switches[position];
