@@ -52,6 +52,7 @@ typedef struct {
 typedef struct {
   Context *cx;
   LIST(ChainLink) links;
+  LIST(const Node *) fusions;       // Those that it was made from, for reports.
   BufferList shared;                // Buffers of the plan.
   LIST(const Expr *) private_bytes; // Each thread has its own of these.
   const Expr *runs, *run_rows;

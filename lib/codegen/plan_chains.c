@@ -208,7 +208,11 @@ static Chain *find_chain(Search *s) {
   Privates privates = find_privates(s);
   if (!reduces || !consumes || !privates.count)
     return NULL;
-  return build_chain(members, privates, s->rows, s->l->p->graph->symbols.count);
+  Chain *chain = build_chain(members, privates, s->rows, s->l->p->graph->symbols.count);
+  for (int at = 0; chain && at < s->count; at++)
+    if (s->sides[at] == INSIDE)
+      PUSH(s->cx, chain->fusions, s->kernels[at].node);
+  return chain;
 }
 
 // ---- Listing ----

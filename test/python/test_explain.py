@@ -76,3 +76,12 @@ def test_masks_that_overflow_are_quoted():
 def test_a_fallback_is_listed():
     found = ampc.explain(lambda x: x.exp().sort().values, torch.randn(4)).json()
     assert [found["ops"][i]["name"] for i in found["fallbacks"]] == ["sort"]
+
+
+def test_a_model_in_training_mode_is_left_alone(with_gradients):
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Dropout())
+    found = ampc.explain(model, torch.randn(2, 3, 5, 5)).json()
+    assert {op["module"] for op in found["ops"]} >= {"0", "1", "2"}
+    assert not found["fallbacks"]
+    assert not any(kernel["backward"] for kernel in found["kernels"])
+    assert model[1].num_batches_tracked == 0

@@ -41,7 +41,10 @@ static void list_steps_in(Explanation *e, const Planner *plan, Range steps, Kern
       kernel.bytes = action->traffic ? kernel.launches * size_in_call(e, action->traffic) : 0;
       kernel.runs_once = s < plan->prologue_end;
       kernel.is_library = action->kind == STEP_LIBRARY;
-      if (step->node && step->node->op != OP_SCAN)
+      if (action->chain)
+        FOR_EACH (fusion, action->chain->fusions)
+          add_parts(e, fusion->body, &kernel);
+      else if (step->node && step->node->op != OP_SCAN)
         add_parts(e, step->node->body, &kernel);
       PUSH(e->cx, e->kernels, kernel);
     }

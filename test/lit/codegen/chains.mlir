@@ -9,6 +9,9 @@
 // CHECK: each block, on private1 {{.*}}: contraction (row $0 < 48, column $1 < 64, inner $2 < 512)
 // CHECK-NOT: contraction
 
+// RUN: ampc explain %s --cpu x86-64-v3 | FileCheck %s --check-prefix=EXPLAIN
+// EXPLAIN: chain_{{[0-9]+}} 1 {{.*}} matmul, softmax
+
 !q = tensor<8x480x64xbf16>
 !k = tensor<8x64x512xbf16>
 !v = tensor<8x512x64xbf16>
