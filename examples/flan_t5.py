@@ -1,4 +1,4 @@
-"""Finds out why the pretrained flan-t5-small gives NaN under float16 autocast, and cures it.
+"""Finds out why the pretrained flan-t5-small gives NaN under float16 autocast, cures it and tunes it.
 
     ./dev run python -m examples.flan_t5
 
@@ -15,6 +15,7 @@ from torch import Tensor, nn
 import ampc
 
 NAME = "google/flan-t5-small"
+TOLERANCE = 0.01
 QUESTIONS = [
     "Translate English to German: The house is wonderful, and the garden is large.",
     "Answer the question: what is the capital of France?",
@@ -55,10 +56,13 @@ def main() -> int:
 
         diagnosis = ampc.diagnose(model, kwargs=inputs, options={"dtype": "f16"})
         print(f"\n{diagnosis}\n")
-        options = {"dtype": "f16", "keep_f32": diagnosis.keep_f32}
-        cured = torch.compile(model, backend="ampc", options=options)
-        error = describe("ampc with the cure", cured(**inputs).logits, exact)
-    return 0 if error <= diagnosis.json()["tolerance"] else 1
+
+        # The lowest assignment does not depend on whether float16 is fast on this CPU.
+        tuning = ampc.tune(model, [inputs], tolerance=TOLERANCE, dtype="f16")
+        print(f"{tuning}\n")
+        tuned = torch.compile(model, backend="ampc", options=tuning.lowest_options)
+        error = describe("ampc with the lowest policy", tuned(**inputs).logits, exact)
+    return 0 if diagnosis.keep_f32 and error <= TOLERANCE else 1
 
 
 if __name__ == "__main__":
