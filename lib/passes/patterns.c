@@ -57,6 +57,27 @@ Patterns parse_patterns(Context *cx, const Options *options, Strings texts) {
   return patterns;
 }
 
+// ---- Writing ----
+
+bool is_nameable(const char *name) {
+  return name && *name && !strchr(name, ':') && !strstr(name, " in ");
+}
+
+const char *module_glob_text(Context *cx, const char *module, const char *wildcard) {
+  Text glob = {0};
+  text_append(cx, &glob, "%s", "");
+  for (const char *at = module; *at; at++) {
+    size_t digits = at == module || at[-1] == '.' ? strspn(at, "0123456789") : 0;
+    if (wildcard && digits && (!at[digits] || at[digits] == '.')) {
+      text_append(cx, &glob, "%s", wildcard);
+      at += digits - 1;
+    } else {
+      text_append(cx, &glob, "%s%c", strchr("*?[\\", *at) ? "\\" : "", *at);
+    }
+  }
+  return glob.items;
+}
+
 // ---- Matching ----
 
 // A pattern may leave out directories at the start of the path.

@@ -20,6 +20,12 @@ typedef LIST(Pattern) Patterns;
 Patterns parse_patterns(Context *cx, const Options *options, Strings texts);
 bool any_pattern_matches(Patterns patterns, const Node *node);
 
+// Whether a pattern can hold the name, which may be NULL: a pattern is split at ":" and " in ".
+bool is_nameable(const char *name);
+
+// `module` with `wildcard` for each part that is a number, and escaped for use as a glob.
+const char *module_glob_text(Context *cx, const char *module, const char *wildcard);
+
 // Whether the node is a region that is disabled, or has the type f32.
 bool is_disabled_region(const Node *node);
 

@@ -58,12 +58,13 @@ def diagnose(
     tolerance: float | None = None,
     max_trials: int | None = None,
     options: Mapping[str, Any] | None = None,
+    **more_options: Any,
 ) -> Diagnosis:
     """Runs `model(*inputs, **kwargs)` in mixed precision and in float32, and explains any fault.
 
     `loss` turns the model's result into a scalar, whose backward is then diagnosed too. In place
-    of the inputs, a step that an `ampc.Recorder` kept is replayed. `options` are those of
-    torch.compile; the type is by default that of the ambient autocast, or else "bf16".
+    of the inputs, a step that an `ampc.Recorder` kept is replayed. `options`, and any other
+    keywords, are those of torch.compile. The type is by default the ambient one, or else "bf16".
     """
     numbers = {"loss_scale": loss_scale, "tolerance": tolerance, "max_trials": max_trials}
     for name, value in numbers.items():
@@ -73,7 +74,7 @@ def diagnose(
         raise TypeError("ampc: loss must be a function, which is given what the model returns")
     gradients: Sequence[Tensor | None] = ()
     with contextlib.ExitStack() as stack:
-        options = options or {}
+        options = {**(options or {}), **more_options}
         if len(inputs) == 1 and isinstance(step := inputs[0], Step):
             if kwargs:
                 raise TypeError("ampc: a recorded step has its own keyword arguments")

@@ -217,7 +217,7 @@ def test_a_recorded_step_is_replayed_as_it_was() -> None:
 def test_a_model_without_source_lines_is_cured_by_name() -> None:
     model, x = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)), 1000 * torch.randn(3, 4)
     model[1].weight.data *= 1000
-    report = ampc.diagnose(model, x, options=F16)
+    report = ampc.diagnose(model, x, dtype="f16")
     assert (report.json()["fault"]["file"], report.keep_f32) == (None, ["1"])
 
 

@@ -2,6 +2,7 @@
 // modules in which they must. Every candidate is compiled and run, so the order of the candidates,
 // which comes from what was observed, only saves time.
 #include "analysis/diagnose/diagnosis.h"
+#include "passes/patterns.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -118,17 +119,6 @@ static const char *line_pattern(const Search *s, const Site *site) {
   return format_string(s->d->cx, "%s:%d", file, site->location.line);
 }
 
-static const char *module_glob(Context *cx, const char *module) {
-  Text glob = {0};
-  for (const char *c = module; *c; c++)
-    text_append(cx, &glob, "%s%c", strchr("*?[\\", *c) ? "\\" : "", *c);
-  return glob.items;
-}
-
-static bool can_name_module(const Site *site) {
-  return site->module && !strchr(site->module, ':') && !strstr(site->module, " in ");
-}
-
 // A module's name is the better pattern, as it outlasts edits to the source.
 static bool is_whole_module(const Search *s, const Site *site) {
   size_t length = strlen(site->module);
@@ -145,7 +135,7 @@ static void spell_line(const Search *s, const Site *leader, Strings *patterns) {
   for (const Site *site = leader; site; site = site->next) {
     keeps_any |= site->is_kept;
     keeps_all &= site->is_kept || !site->has_low_values;
-    needs_line |= site->is_kept && !can_name_module(site);
+    needs_line |= site->is_kept && !is_nameable(site->module);
   }
   if (!keeps_any)
     return;
@@ -155,7 +145,7 @@ static void spell_line(const Search *s, const Site *leader, Strings *patterns) {
   }
   FOR_EACH (site, s->sites)
     if (site->leader == leader && site->is_kept) {
-      const char *glob = module_glob(cx, site->module);
+      const char *glob = module_glob_text(cx, site->module, NULL);
       PUSH(cx, *patterns,
            is_whole_module(s, site) ? glob
                                     : format_string(cx, "%s in %s", line_pattern(s, site), glob));

@@ -15,11 +15,6 @@ typedef struct {
 
 // ---- Proposals ----
 
-// Whether a pattern can hold the name: the rest of one is split at these.
-static bool is_nameable(const char *name) {
-  return name && *name && !strchr(name, ':') && !strstr(name, " in ");
-}
-
 // The module itself, and then its like in all layers. The last glob spares deeper namesakes.
 static Strings module_globs(Context *cx, const char *module) {
   static const char *const wildcards[] = {NULL, "*", "*[0-9]"};

@@ -1,6 +1,7 @@
 // Writes what tuning found: as text, as JSON and as policy files.
 #include "analysis/tune/tune.h"
 #include "ir/policy_file.h"
+#include "passes/patterns.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -7,21 +7,6 @@
 
 // ---- Names ----
 
-const char *module_glob_text(Context *cx, const char *module, const char *wildcard) {
-  Text glob = {0};
-  text_append(cx, &glob, "%s", "");
-  for (const char *at = module; *at; at++) {
-    size_t digits = at == module || at[-1] == '.' ? strspn(at, "0123456789") : 0;
-    if (wildcard && digits && (!at[digits] || at[digits] == '.')) {
-      text_append(cx, &glob, "%s", wildcard);
-      at += digits - 1;
-    } else {
-      text_append(cx, &glob, "%s%c", strchr("*?[\\", *at) ? "\\" : "", *at);
-    }
-  }
-  return glob.items;
-}
-
 static const char *place_key(Context *cx, const char *module, Location where) {
   return format_string(cx, "%s\n%s\n%d", module ? module : "", where.file ? where.file : "",
                        where.line);

@@ -93,9 +93,6 @@ bool only_moves_data(const Node *node);
 bool has_low_value(const Block *typed);
 double low_share(const Tuner *t, const Graph *typed);
 
-// `module` with `wildcard` for each part that is a number, and escaped for use as a glob.
-const char *module_glob_text(Context *cx, const char *module, const char *wildcard);
-
 // ---- patterns.c. These give few, readable patterns that spare the other sites if they can. ----
 
 Strings patterns_of_kept_sites(const Tuner *t);
