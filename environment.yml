@@ -41,10 +41,12 @@ dependencies:
   # Tests and lint
   - llvm-tools=21.1.8
   - clang-tools=21.1.8
-  - clang-21=21.1.8 # The compiler headers that clang-tidy needs.
+  - clang-21=21.1.8 # libFuzzer, and the compiler headers that clang-tidy needs.
   - cmocka
   - lit
   - pytest
   - pytest-xdist
   - ruff
   - mypy
+  - pip:
+      - expecttest # PyTorch's operator suite imports it, and conda-forge lacks it.

@@ -38,7 +38,7 @@ def ensure_environment() -> Path:
 def _create(prefix: Path, lock: int) -> None:
     for name in ("micromamba", "mamba", "conda"):
         if tool := shutil.which(name):
-            command = [tool, "env", "create", "-q", "-p", str(prefix), "-f", str(SPECIFICATION)]
+            command = [tool, "env", "create", "-p", str(prefix), "-f", str(SPECIFICATION)]
             # Not every version of these accepts --yes here.
             yes = {"CONDA_ALWAYS_YES": "true", "MAMBA_ALWAYS_YES": "true"}
             run_quietly(command, lock, {**os.environ, **yes})
