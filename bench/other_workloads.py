@@ -1,6 +1,6 @@
 """Ordinary models outside the twelve, run only by name: `./dev bench mobilenet`.
 
-Each has a kind of convolution or matmul that the twelve lack.
+Each has a kind of convolution, matmul or attention that the twelve lack.
 """
 
 from collections.abc import Callable

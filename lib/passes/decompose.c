@@ -7,8 +7,6 @@
 // That also keeps long sums accurate.
 enum { FEW_RESULTS = 4, LONG_REDUCTION = 1 << 16, STAGE_LENGTH = 1 << 12 };
 
-enum { DEEP_CONTRACTION = 1 << 13, RUN_DEPTH = 1 << 10, MAX_PARTIAL_PRODUCT = 1 << 20 };
-
 static Value *decompose(Builder *b, Node *node, void *data);
 
 // Decomposes what `expand` builds in place of `node`, and appends the parts.
@@ -72,45 +70,6 @@ static Value *reduce_in_two_stages(Builder *b, const Node *node) {
   x = build_reduction(b, node->op, build_reduction(b, node->op, x, INTS(-1), false), INTS(-1),
                       false);
   return build_cast(b, build_reshape(b, x, type_sizes(result)), result.dtype);
-}
-
-// On the CPU a contraction packs its whole depth at once, which must stay in cache.
-static bool is_deep_contraction(const Graph *graph, const Node *node) {
-  if (!is_contraction(node) || graph->options->target != TARGET_CPU)
-    return false;
-  Type x = node_operand(node, 0)->type;
-  const Expr *depth = x.sizes[x.rank - 1];
-  return expr_is_constant(depth) && depth->estimate >= DEEP_CONTRACTION &&
-         type_elements(graph->cx, node_result(node)->type)->estimate <= MAX_PARTIAL_PRODUCT &&
-         node_result(node)->type.rank < MAX_RANK;
-}
-
-// The products of runs of the depth, as one more batch, and then their sum.
-static Value *contract_in_two_stages(Builder *b, const Node *node) {
-  Context *cx = b->graph->cx;
-  Value *x = node_operand(node, 0), *y = node_operand(node, 1);
-  int x_dim = x->type.rank - 1, y_dim = y->type.rank - 2;
-  int64_t depth = expr_constant_term(x->type.sizes[x_dim]), runs = depth / RUN_DEPTH;
-  const Expr *zero = expr_int(cx, 0), *whole = expr_int(cx, runs * RUN_DEPTH);
-  const Expr *split[] = {expr_int(cx, runs), expr_int(cx, RUN_DEPTH)};
-  Attrs attrs = node->attrs;
-  attrs.dtype = DTYPE_F32;
-  attrs.minor = (Ints){0};
-
-  Value *rows =
-      build_regroup(b, build_slice(b, x, x_dim, zero, whole), x_dim, 1, (Sizes){split, 2});
-  rows = build_transpose(b, rows, x_dim - 1, x_dim);
-  Value *columns =
-      build_regroup(b, build_slice(b, y, y_dim, zero, whole), y_dim, 1, (Sizes){split, 2});
-  Value *sum = build_reduction(b, OP_SUM, build(b, OP_MATMUL, VALUES(rows, columns), attrs),
-                               INTS(-3), false);
-  if (depth % RUN_DEPTH) {
-    const Expr *rest = expr_int(cx, depth % RUN_DEPTH);
-    rows = build_slice(b, x, x_dim, whole, rest);
-    columns = build_slice(b, y, y_dim, whole, rest);
-    sum = build_binary(b, OP_ADD, sum, build(b, OP_MATMUL, VALUES(rows, columns), attrs));
-  }
-  return build_cast(b, sum, node_result(node)->type.dtype);
 }
 
 // `data` is the op that the node is a part of, or NULL.

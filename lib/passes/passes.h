@@ -2,7 +2,7 @@
 #ifndef AMPC_PASSES_PASSES_H
 #define AMPC_PASSES_PASSES_H
 
-#include "ir/graph.h"
+#include "ir/builder.h"
 
 void pass_autocast(Graph *graph);
 void pass_autodiff(Graph *graph); // In lib/autodiff, as is the split.
@@ -19,6 +19,10 @@ int *choose_layouts(Graph *graph);
 
 // Rewrites long sums that do not run along the innermost dimension, for the CPU.
 void split_column_sums(Graph *graph, const int *minors);
+
+// The products of runs of the depth, as one more batch, and then their sum.
+bool is_deep_contraction(const Graph *graph, const Node *node);
+Value *contract_in_two_stages(Builder *b, const Node *node);
 
 // Runs a pass on the body of each opaque node, innermost first, with `graph->owner` set.
 void run_on_bodies(Graph *graph, void (*pass)(Graph *graph));

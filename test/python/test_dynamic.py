@@ -36,6 +36,11 @@ def test_transformer_layer_at_many_sizes(dynamic, expected):
     assert count_compilations(Layer(), calls, BF16, dynamic=dynamic) == expected
 
 
+def test_a_deep_product_at_depths_round_its_runs():
+    calls = [[torch.randn(n, 32), torch.randn(n, 40)] for n in (2500, 5, 1024, 3071)]
+    assert count_compilations(lambda a, b: a.T @ b, calls, BF16, dynamic=True) == 1
+
+
 def test_convolutions_at_many_sizes():
     model = nn.Sequential(
         nn.Conv2d(3, 8, 3, 2, 1),

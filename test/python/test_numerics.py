@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from support import AVX2, BF16, F16, F32, assert_same, autocast, compiled
+from support import AVX2, BF16, F16, F32, assert_same, autocast, check, compiled
 
 every_cpu = pytest.mark.parametrize("cpu", [{}, AVX2], ids=["host", "avx2"])
 every_dtype = pytest.mark.parametrize("low", [BF16, F16], ids=["bf16", "f16"])
@@ -151,3 +151,9 @@ def test_nan_to_num_keeps_to_the_limits_of_each_type(low):
     with autocast(low):
         for got, expected in zip(compiled(replace)(x, weight), replace(x, weight), strict=True):
             assert_same(got, expected)
+
+
+@pytest.mark.parametrize("depth", [2048, 3072, 2049, 9001])
+def test_products_of_great_depth(depth):
+    a, b, row = torch.randn(32, depth), torch.randn(depth, 300), torch.randn(depth)
+    check(lambda a, b, row: (a @ b[:, :48], row @ b), a, b, row, dtype=BF16)

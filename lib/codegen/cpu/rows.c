@@ -8,8 +8,8 @@
 
 #include <math.h>
 
-enum { WORTH_KEEPING = 8, MAX_KEPT_BYTES = 1 << 19 };
-enum { LONG_ROW = 256, MIN_SUMMED_ROWS = 8, MAX_SUMMED_ROWS = 128 };
+enum { WORTH_KEEPING = 8, MAX_KEPT_BYTES = 1 << 19, PREFETCHED_ELEMENTS = 1024 };
+enum { LONG_ROW = 256, MIN_SUMMED_ROWS = 8, MAX_SUMMED_ROWS = 128, MAX_DOT_ROWS = 1 << 14 };
 
 typedef struct {
   Scalars reductions;
@@ -216,12 +216,16 @@ static bool sums_long_rows(const Kernel *k, const Rows *rows) {
   if (k->kind != KERNEL_REDUCE || rows->passes.count != 1 || rows->vector_is_inner ||
       rows->vector.axis == NO_AXIS)
     return false;
-  FOR_EACH (s, rows->passes.items[0].reductions)
-    if (s->kind != SCALAR_REDUCE || s->op != OP_ADD || s->dtype != DTYPE_F32)
+  // A plain sum of many rows needs a more accurate total, but a matmul's is always f32.
+  bool are_dots = true;
+  FOR_EACH (s, rows->passes.items[0].reductions) {
+    if (s->op != OP_ADD || s->dtype != DTYPE_F32)
       return false;
+    are_dots &= s->kind == SCALAR_DOT;
+  }
   const Expr *terms = kernel_volume(k, rows->inner);
   return terms->is_static && terms->estimate >= MIN_SUMMED_ROWS &&
-         terms->estimate <= MAX_SUMMED_ROWS &&
+         terms->estimate <= (are_dots ? MAX_DOT_ROWS : MAX_SUMMED_ROWS) &&
          k->axes.items[rows->vector.axis].extent->estimate >= LONG_ROW;
 }
 
@@ -243,9 +247,11 @@ static void clear_totals_point(Emitter *e, void *data) {
 static void add_row_point(Emitter *e, void *data) {
   const Rows *rows = data;
   FOR_EACH (sum, rows->current->reductions) {
-    Ref term = emit_scalar(e, sum->operands[0]);
-    store_plain(e, emit_binary(e, LLVMFAdd, load_total(e, rows, sum), term),
-                total_address(e, rows, sum));
+    Ref term = emit_scalar(e, sum->operands[0]), total = load_total(e, rows, sum);
+    total = sum->operands[1]
+                ? emit_builtin(e, "llvm.fma", term, emit_scalar(e, sum->operands[1]), total)
+                : emit_binary(e, LLVMFAdd, total, term);
+    store_plain(e, total, total_address(e, rows, sum));
   }
   FOR_EACH (effect, rows->current->effects)
     emit_effect(e, effect);
@@ -324,6 +330,10 @@ CpuKernel emit_rows(CpuModule *m, const Kernel *k, int buffer_count) {
   share_work(e, &nest);
   if (sums_long_rows(k, &rows))
     sum_rows_in_order(e, &rows, &nest);
+  // The hardware's own prefetching stops at the end of each page.
+  if (rows.passes.count < 2 && rows.vector.axis != NO_AXIS &&
+      find_streams(k, rows.vector.axis).count)
+    e->prefetch_distance = PREFETCHED_ELEMENTS;
   emit_nest(e, &nest);
 
   enum { FRACTION = 16 };

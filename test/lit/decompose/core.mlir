@@ -53,6 +53,21 @@ func.func @a_long_sum_has_two_stages(%x: tensor<100000xbf16>) -> tensor<bf16> {
   return %y : tensor<bf16>
 }
 
+// CHECK-LABEL: @a_deep_product_sums_runs
+// CHECK: "amp.matmul"{{.+}} (tensor<4x64x768xbf16>, tensor<4x768x32xbf16>) -> tensor<4x64x32xf32>
+// CHECK: "amp.sum"{{.+}} -> tensor<64x32xf32>
+func.func @a_deep_product_sums_runs(%a: tensor<64x3072xbf16>, %b: tensor<3072x32xbf16>) -> tensor<64x32xbf16> {
+  %y = "amp.matmul"(%a, %b) : (tensor<64x3072xbf16>, tensor<3072x32xbf16>) -> tensor<64x32xbf16>
+  return %y : tensor<64x32xbf16>
+}
+
+// CHECK-LABEL: @a_wide_product_stays_whole
+// CHECK-NOT: "amp.sum"
+func.func @a_wide_product_stays_whole(%a: tensor<512x3072xbf16>, %b: tensor<3072x32xbf16>) -> tensor<512x32xbf16> {
+  %y = "amp.matmul"(%a, %b) : (tensor<512x3072xbf16>, tensor<3072x32xbf16>) -> tensor<512x32xbf16>
+  return %y : tensor<512x32xbf16>
+}
+
 // CHECK-LABEL: @a_scatter_adds_in_f32
 // CHECK: "amp.index_put"{{.+}} -> tensor<8x32xf32>
 func.func @a_scatter_adds_in_f32(%x: !b, %v: !b, %i: tensor<8xi64>) -> !b {
