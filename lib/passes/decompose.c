@@ -78,15 +78,15 @@ static Value *decompose(Builder *b, Node *node, void *data) {
   if (node_info(node)->decompose)
     return expand_fully(b, node, decompose_node, (void *)whole);
   if (node->op == OP_MATMUL) {
+    // As in PyTorch, the option leaves convolutions alone. The mark lasts to this pass's next run.
     bool is_convolution = op_attrs(whole->op) & HAS(GROUPS);
-    // As in PyTorch, the option leaves convolutions alone.
     MatmulPrecision precision = b->graph->options->matmul_precision;
     if (precision != PRECISION_HIGHEST && node_operand(node, 0)->type.dtype == DTYPE_F32 &&
-        !is_convolution)
-      node->attrs.precision = matmul_precision_name(precision);
+        !node->attrs.precision)
+      node->attrs.precision = matmul_precision_name(is_convolution ? PRECISION_HIGHEST : precision);
     if (node_operand(node, 0)->type.rank == 1 || node_operand(node, 1)->type.rank == 1)
       return matmul_of_matrices(b, node);
-    if (!is_convolution && is_deep_contraction(b->graph, node))
+    if (is_deep_contraction(b->graph, node))
       return contract_in_two_stages(b, node);
   }
   if (node->op == OP_INDEX_PUT && node->attrs.accumulate &&

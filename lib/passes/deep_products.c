@@ -22,9 +22,19 @@ static double expected(const Expr *size) {
   return sum;
 }
 
+// A convolution packs each element of its windows once, which runs would prevent.
+static bool is_view_of_windows(const Value *value) {
+  const Node *node = value->node;
+  while (node && node->op != OP_UNFOLD && node_info(node)->kind == KIND_VIEW)
+    node = node_operand(node, 0)->node;
+  return node && node->op == OP_UNFOLD;
+}
+
 bool is_deep_contraction(const Graph *graph, const Node *node) {
   Type result = node_result(node)->type;
   if (!is_contraction(node) || graph->options->target != TARGET_CPU || result.rank >= MAX_RANK)
+    return false;
+  if (is_view_of_windows(node_operand(node, 0)) || is_view_of_windows(node_operand(node, 1)))
     return false;
   Type y = node_operand(node, 1)->type;
   double depth = expected(y.sizes[y.rank - 2]), columns = y.sizes[y.rank - 1]->estimate;

@@ -1,6 +1,6 @@
 // RUN: ampc opt %s --decompose | FileCheck %s
 // RUN: ampc opt %s --decompose > %t && ampc opt %t --decompose | diff - %t
-// RUN: ampc opt %s --decompose --matmul-precision medium | FileCheck %s --check-prefix=MEDIUM
+// RUN: ampc opt %s --decompose --decompose --matmul-precision medium | FileCheck %s --check-prefix=MEDIUM
 
 !b = tensor<8x32xbf16>
 
@@ -27,7 +27,7 @@ func.func @softmax_runs_in_f32(%x: !b) -> !b {
 }
 
 // MEDIUM-LABEL: @convolution_is_a_matmul_of_windows
-// MEDIUM-NOT: precision
+// MEDIUM: "amp.matmul"{{.+}} {precision = "highest"}
 // CHECK-LABEL: @convolution_is_a_matmul_of_windows
 // CHECK-COUNT-2: "amp.unfold"
 // CHECK: "amp.matmul"{{.+}} (tensor<2x4x4x144xf32>, tensor<144x8xf32>)
@@ -59,6 +59,14 @@ func.func @a_long_sum_has_two_stages(%x: tensor<100000xbf16>) -> tensor<bf16> {
 func.func @a_deep_product_sums_runs(%a: tensor<64x3072xbf16>, %b: tensor<3072x32xbf16>) -> tensor<64x32xbf16> {
   %y = "amp.matmul"(%a, %b) : (tensor<64x3072xbf16>, tensor<3072x32xbf16>) -> tensor<64x32xbf16>
   return %y : tensor<64x32xbf16>
+}
+
+// MEDIUM-LABEL: @a_deep_convolution_stays_whole
+// MEDIUM-NOT: "amp.sum"
+// MEDIUM: return
+func.func @a_deep_convolution_stays_whole(%x: tensor<1x1024x8x8xf32>, %w: tensor<64x1024x3x3xf32>) -> tensor<1x64x6x6xf32> {
+  %y = "amp.conv2d"(%x, %w) : (tensor<1x1024x8x8xf32>, tensor<64x1024x3x3xf32>) -> tensor<1x64x6x6xf32>
+  return %y : tensor<1x64x6x6xf32>
 }
 
 // CHECK-LABEL: @a_wide_product_stays_whole
