@@ -86,8 +86,7 @@ static Value *decompose(Builder *b, Node *node, void *data) {
       node->attrs.precision = matmul_precision_name(is_convolution ? PRECISION_HIGHEST : precision);
     if (node_operand(node, 0)->type.rank == 1 || node_operand(node, 1)->type.rank == 1)
       return matmul_of_matrices(b, node);
-    if (is_deep_contraction(b->graph, node))
-      return contract_in_two_stages(b, node);
+    return split_deep_product(b, node);
   }
   if (node->op == OP_INDEX_PUT && node->attrs.accumulate &&
       dtype_is_low(node_result(node)->type.dtype))

@@ -20,9 +20,8 @@ int *choose_layouts(Graph *graph);
 // Rewrites long sums that do not run along the innermost dimension, for the CPU.
 void split_column_sums(Graph *graph, const int *minors);
 
-// The products of runs of the depth, as one more batch, and then their sum.
-bool is_deep_contraction(const Graph *graph, const Node *node);
-Value *contract_in_two_stages(Builder *b, const Node *node);
+// A matmul as a sum over runs of its depth, or NULL if it is better left whole.
+Value *split_deep_product(Builder *b, const Node *node);
 
 // Runs a pass on the body of each opaque node, innermost first, with `graph->owner` set.
 void run_on_bodies(Graph *graph, void (*pass)(Graph *graph));

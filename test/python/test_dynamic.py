@@ -36,8 +36,9 @@ def test_transformer_layer_at_many_sizes(dynamic, expected):
     assert count_compilations(Layer(), calls, BF16, dynamic=dynamic) == expected
 
 
-def test_a_deep_product_at_depths_round_its_runs():
-    calls = [[torch.randn(n, 32), torch.randn(n, 40)] for n in (2500, 5, 1024, 3071)]
+@pytest.mark.parametrize("columns", [40, 400], ids=["batched", "in_turn"])
+def test_a_deep_product_at_depths_round_its_runs(columns):
+    calls = [[torch.randn(n, 32), torch.randn(n, columns)] for n in (2600, 5, 1024, 3071)]
     assert count_compilations(lambda a, b: a.T @ b, calls, BF16, dynamic=True) == 1
 
 

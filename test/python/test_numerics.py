@@ -153,7 +153,7 @@ def test_nan_to_num_keeps_to_the_limits_of_each_type(low):
             assert_same(got, expected)
 
 
-@pytest.mark.parametrize("depth", [2048, 3072, 2049, 9001])
+@pytest.mark.parametrize("depth", [2049, 3072, 9001])
 def test_products_of_great_depth(depth):
-    a, b, row = torch.randn(32, depth), torch.randn(depth, 300), torch.randn(depth)
-    check(lambda a, b, row: (a @ b[:, :48], row @ b), a, b, row, dtype=BF16)
+    a, b, row = torch.randn(32, depth), torch.randn(depth, 400), torch.randn(depth)
+    check(lambda a, b, row: (a @ b[:, :48], (a @ b).relu(), row @ b), a, b, row, dtype=BF16)

@@ -69,9 +69,10 @@ func.func @a_deep_convolution_stays_whole(%x: tensor<1x1024x8x8xf32>, %w: tensor
   return %y : tensor<1x64x6x6xf32>
 }
 
-// CHECK-LABEL: @a_wide_product_stays_whole
-// CHECK-NOT: "amp.sum"
-func.func @a_wide_product_stays_whole(%a: tensor<512x3072xbf16>, %b: tensor<3072x32xbf16>) -> tensor<512x32xbf16> {
+// CHECK-LABEL: @a_large_result_adds_runs_in_turn
+// CHECK-COUNT-2: "amp.matmul"{{.+}} (tensor<512x1536xbf16>, tensor<1536x32xbf16>) -> tensor<512x32xf32>
+// CHECK: "amp.add"
+func.func @a_large_result_adds_runs_in_turn(%a: tensor<512x3072xbf16>, %b: tensor<3072x32xbf16>) -> tensor<512x32xbf16> {
   %y = "amp.matmul"(%a, %b) : (tensor<512x3072xbf16>, tensor<3072x32xbf16>) -> tensor<512x32xbf16>
   return %y : tensor<512x32xbf16>
 }
