@@ -9,12 +9,35 @@ from ampc._errors import UnsupportedOp
 from ampc._ir import Size
 
 OPERATORS = {"FloorDiv": "//", "CleanDiv": "//", "Mod": "%", "PythonMod": "%"}
+_MOST_PARTS = 16
 
 
 def typical_sizes(examples: Mapping[int | str, int]) -> dict[str, int] | None:
     """`amp.typical`, from the values of those spelt sizes that are symbols."""
     named = {x: size for x, size in examples.items() if isinstance(x, str) and x.isidentifier()}
     return {name: size for name, size in named.items() if 0 < size < 2**31} or None
+
+
+def fix_implied_sizes() -> None:
+    """Makes static a size that is divided, as by `chunk`, and then must equal a weight's.
+
+    PyTorch keeps its symbol although the guards leave it one value.
+    """
+    guards = _torch.shape_guards()
+    for guard in guards:
+        if not isinstance(guard, sympy.Eq) or OPERATORS.get(type(guard.lhs).__name__) != "//":
+            continue
+        dividend, divisor = guard.lhs.args
+        offset, symbol = dividend.as_coeff_Add()
+        if not (symbol.is_Symbol and guard.rhs.is_Integer and divisor.is_Integer):
+            continue
+        if divisor > _MOST_PARTS or _torch.current(symbol) != symbol:
+            continue
+        own = [x for x in guards if x.free_symbols == {symbol}]
+        candidates = [guard.rhs * divisor - offset + i for i in range(divisor)]
+        values = [n for n in candidates if n > 1 and all(x.xreplace({symbol: n}) for x in own)]
+        if len(values) == 1:
+            _torch.guard(sympy.Eq(symbol, values[0]))
 
 
 class Symbols:

@@ -18,6 +18,7 @@ from ampc import (
     _library,
     _patches,
     _program,
+    _sizes,
     _torch,
     _unmatched,
 )
@@ -59,6 +60,7 @@ def _compile(
     graph: fx.GraphModule, examples: Sequence[Any], options: Options
 ) -> Callable[..., Any]:
     with _torch.fake_inputs(examples) as fakes:
+        _sizes.fix_implied_sizes()
         capture = _capture.capture(graph, examples, fakes)
         ambient = _capture.autocast_dtype(capture.device)
         outside_autocast = ambient is None and options.dtype in (None, torch.float32)

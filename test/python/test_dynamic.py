@@ -42,6 +42,15 @@ def test_a_deep_product_at_depths_round_its_runs(columns):
     assert count_compilations(lambda a, b: a.T @ b, calls, BF16, dynamic=True) == 1
 
 
+def test_a_size_whose_half_meets_a_weight_is_static():
+    with _inspect.record() as graphs:
+        trial = Trial(nn.Sequential(nn.GLU(), nn.LayerNorm(10)), dynamic=True)
+        for rows in (3, 5):
+            trial.check(torch.randn(rows, 20))
+    (graph,) = graphs
+    assert "tensor<?x20xf32>" in graph.text
+
+
 def test_convolutions_at_many_sizes():
     model = nn.Sequential(
         nn.Conv2d(3, 8, 3, 2, 1),
