@@ -14,7 +14,6 @@
 #include "runtime/tensor.h"
 #include "training/training.h"
 
-#include <math.h>
 #include <omp.h>
 #include <string.h>
 
@@ -48,12 +47,29 @@ static void attempt(Trial *trial, void (*body)(void *trial)) {
 
 // ---- Opening and closing ----
 
-static void refuse_externs(const Graph *graph) {
-  FOR_EACH (node, graph->body.nodes)
-    if (node->op == OP_EXTERN)
+static bool is_size_of_argument(const Graph *graph, const Expr *symbol) {
+  FOR_EACH (argument, graph->body.arguments)
+    FOR_EACH (size, type_sizes(argument->type))
+      if (size == symbol)
+        return true;
+  return false;
+}
+
+// A size that depends on the data may differ between two precisions, and nothing could be compared.
+static void check_extern(const Trial *trial, const Node *node) {
+  const Graph *graph = trial->graph;
+  if (!trial->module->host)
+    fail(graph->cx, AMPC_UNSUPPORTED, node->origin.location,
+         "'%s' can only run in PyTorch; analyse the model from Python, or leave that part out",
+         node->attrs.aten);
+  FOR_EACH (size, node->attrs.shape) {
+    const Atom *atom = expr_as_atom(size);
+    if (atom && atom->kind == ATOM_SYMBOL && !is_size_of_argument(graph, size))
       fail(graph->cx, AMPC_UNSUPPORTED, node->origin.location,
-           "'%s' can only run in PyTorch, so the model cannot be analysed; leave that part out",
+           "the size of what '%s' gives depends on the data, so the model cannot be analysed; "
+           "leave that part out, or use a mask",
            node->attrs.aten);
+  }
 }
 
 static void read_function(void *data) {
@@ -62,7 +78,9 @@ static void read_function(void *data) {
   if (trial->first_edit)
     trial->first_edit(graph, trial->first_edit_data);
   run_pass(graph, find_pass("autocast"));
-  refuse_externs(graph);
+  FOR_EACH (node, graph->body.nodes)
+    if (node->op == OP_EXTERN)
+      check_extern(trial, node);
   trial->argument_count = graph->arguments.count;
   for (int i = 0, inputs = 0; i < graph->arguments.count; i++) {
     Port *port = &graph->arguments.items[i];
@@ -111,6 +129,7 @@ Trial *trial_open_edited(Context *cx, const ampc_module *module, const Options *
   *trial = (Trial){.outer = cx,
                    .module = module,
                    .options = *options,
+                   .host = module->host,
                    .first_edit = edit,
                    .first_edit_data = data};
   trial->options.target = TARGET_CPU;
@@ -258,6 +277,12 @@ void trial_add_gradients(Trial *trial, Tensors arriving) {
   attempt(trial, add_gradients);
 }
 
+void end_gradients(Graph *graph) {
+  for (int i = 0; i < graph->arguments.count; i++)
+    graph->arguments.items[i].requires_grad = false;
+  drop_gradient_marks(graph);
+}
+
 // ---- Running ----
 
 static DLTensor row_major(Context *cx, const DLTensor *tensor) {
@@ -319,8 +344,7 @@ static void gather_arguments(Trial *trial) {
 static void compile(Trial *trial) {
   Context *cx = &trial->cx;
   Graph *graph = trial->graph;
-  for (int i = 0; i < graph->arguments.count; i++)
-    graph->arguments.items[i].requires_grad = false;
+  end_gradients(graph);
   const Planner *planner = trial->planner = compile_graph(graph);
   Text object = plan_code(planner, CODE_OBJECT);
   fail_unless_ok(cx, program_create(&planner->plan, cpu_choose_level(cx, trial->options.cpu),
@@ -397,33 +421,4 @@ StepTimes trial_profile(Trial *trial, Tensors inputs, double loss_scale) {
   trial->loss_scale = (float)loss_scale;
   attempt(trial, profile);
   return trial->profile;
-}
-
-// ---- Errors ----
-
-DType dtype_of_tensor(const DLTensor *tensor) {
-  for (DType dtype = DTYPE_BOOL; dtype < DTYPE_COUNT; dtype++)
-    if (same_dtype(tensor->dtype, dtype_to_dlpack(dtype)))
-      return dtype;
-  return DTYPE_NONE;
-}
-
-Squares compare_results(const DLTensor *result, const DLTensor *reference) {
-  DType dtype = dtype_of_tensor(result), wide = dtype_of_tensor(reference);
-  const char *ours = tensor_data(result), *theirs = tensor_data(reference);
-  Squares squares = {0};
-  for (int64_t i = 0, count = tensor_elements(result); i < count; i++) {
-    double x = number_load(ours, i, dtype).real, y = number_load(theirs, i, wide).real;
-    if (isfinite(x) && isfinite(y)) {
-      squares.error += (x - y) * (x - y);
-      squares.reference += y * y;
-    } else if (x != y) {
-      squares.error = INFINITY;
-    }
-  }
-  return squares;
-}
-
-double relative_error(Squares squares) {
-  return squares.error == 0 ? 0 : sqrt(squares.error / squares.reference);
 }

@@ -43,7 +43,10 @@ bool trial_has_loss(const Trial *trial);
 // has float32 gradients for the first results, with NULL data for none, and must outlive the trial.
 void trial_add_gradients(Trial *trial, Tensors arriving);
 
-// Calls `edit` in the trial's context. `host` serves the externs that it adds.
+// For an edit: removes all that only matters to gradients, so that no more can be added.
+void end_gradients(Graph *graph);
+
+// Calls `edit` in the trial's context. Any `host` takes the place of the module's.
 void trial_edit(Trial *trial, void (*edit)(Graph *graph, void *data), void *data,
                 HostFunction host);
 
@@ -62,17 +65,5 @@ typedef LIST(StepTime) StepTimes;
 
 // After a first run: runs again, and times each step. The list lasts as long as the trial.
 StepTimes trial_profile(Trial *trial, Tensors inputs, double loss_scale);
-
-// The squares of a floating result's distance from a reference, and of the reference.
-typedef struct {
-  double error, reference;
-} Squares;
-
-// Elements that are the same infinity count for nothing. Any other that is not finite makes the
-// error infinite. Both tensors are row-major and of one shape.
-Squares compare_results(const DLTensor *result, const DLTensor *reference);
-double relative_error(Squares squares);
-
-DType dtype_of_tensor(const DLTensor *tensor); // DTYPE_NONE if the IR has no such type.
 
 #endif

@@ -75,10 +75,26 @@ void read_analysis_options(Context *cx, const char *name, const void *given, voi
   memcpy(options, given, size);
 }
 
-Graph *module_reread(Context *cx, const ampc_module *module, const Options *options) {
-  return entry_function(
-      cx, import_mlir(cx, options, module->file, module->source, module->source_size));
+// An export gives no line to PyTorch's own modules, so their ops have those of the IR. These would
+// mean nothing to a reader, and as a pattern would match other ops in the next trace.
+static void forget_lines_in(const Block *block, const char *file) {
+  FOR_EACH (node, block->nodes) {
+    if (node->origin.location.file && strcmp(node->origin.location.file, file) == 0)
+      node->origin.location = NOWHERE;
+    if (node->body)
+      forget_lines_in(node->body, file);
+  }
 }
+
+Graph *module_reread(Context *cx, const ampc_module *module, const Options *options) {
+  Graph *graph = entry_function(
+      cx, import_mlir(cx, options, module->file, module->source, module->source_size));
+  if (graph->metadata)
+    forget_lines_in(&graph->body, module->file);
+  return graph;
+}
+
+void ampc_analysis_set_host(ampc_module *module, HostFunction host) { module->host = host; }
 
 const ampc_tensor_info *ampc_module_input(const ampc_module *module, size_t index) {
   return module && index < (size_t)module->inputs.count ? &module->inputs.items[index] : NULL;

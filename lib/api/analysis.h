@@ -18,4 +18,8 @@ void read_analysis_options(Context *cx, const char *name, const void *given, voi
 // A new copy of the function to compile, as it was parsed. `options` must live as long as `cx`.
 Graph *module_reread(Context *cx, const ampc_module *module, const Options *options);
 
+// Not public. Lets analyses run the module's externs, each up to twice in a run and with any
+// floating types. What the host gives must last until the run ends.
+AMPC_API void ampc_analysis_set_host(ampc_module *module, HostFunction host);
+
 #endif

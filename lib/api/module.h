@@ -4,6 +4,7 @@
 
 #include "ampc/compiler.h"
 #include "ir/graph.h"
+#include "runtime/launch.h"
 
 struct ampc_options {
   Context cx;
@@ -20,6 +21,7 @@ struct ampc_module {
   LIST(const char *) weight_names; // Those of the function to compile.
   LIST(ampc_tensor_info) inputs;   // Its other arguments.
   Map weights;                     // From a name to a DLTensor.
+  HostFunction host;               // See ampc_analysis_set_host.
   bool runs_in_stages;             // See ampc_training_use_stages.
   bool has_failed;                 // A pass may have stopped halfway.
 };

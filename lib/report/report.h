@@ -55,6 +55,8 @@ void report_table(Report *report, int indent, const Table *table);
 // elsewhere cannot copy just any file into a report.
 const char *source_line(Report *report, Location where);
 
+bool is_same_line(Location a, Location b);
+
 // As in "model.py:12": without the working directory, or the path to an installed package.
 const char *place_text(Context *cx, Location where);
 

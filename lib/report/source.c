@@ -58,6 +58,10 @@ const char *source_line(Report *report, Location where) {
   return exists ? lines->items[where.line - 1] : NULL;
 }
 
+bool is_same_line(Location a, Location b) {
+  return a.line == b.line && (a.file && b.file ? strcmp(a.file, b.file) == 0 : a.file == b.file);
+}
+
 static const char *short_path(const char *path) {
   static const char *const installed[] = {"/site-packages/", "/dist-packages/"};
   for (int i = 0; i < COUNT_OF(installed); i++) {

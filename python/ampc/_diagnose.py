@@ -8,12 +8,10 @@ from typing import Any
 
 from torch import Tensor
 
-from ampc import _torch
 from ampc._analysis import Subject, describe
 from ampc._library import DLTensor
 from ampc._recorder import Step
 from ampc._report import Report
-from ampc._weights import modules_of
 
 
 class _Settings(ctypes.Structure):
@@ -82,10 +80,8 @@ def diagnose(
             inputs, kwargs, options = step.args, step.kwargs, step.options(options)
             gradients = step.gradients if loss is None else ()
             loss_scale = loss_scale or step.loss_scale
-        # Dropout and batch statistics are only traced for training.
-        trains = bool(gradients) or any(x.training for x in modules_of(_torch.uncompiled(model)))
-        subject = Subject(model, inputs, kwargs, options, loss=loss, trains=trains)
-        subject.set_weights()
+        subject = Subject(model, inputs, kwargs, options, loss=loss, gradients=bool(gradients))
+        stack.enter_context(subject.running())
         arriving = (DLTensor * len(gradients))(
             *(DLTensor() if x is None else describe([x])[0] for x in gradients)
         )

@@ -4,7 +4,6 @@ import ctypes
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ampc._analysis import Subject
@@ -32,9 +31,6 @@ def explain(
     The model is traced, and not run. With `loss`, a function of its result, the report takes in the
     backward. `options` are those of the compiler. `report.save("graph.html")` draws the graph.
     """
-    # Only a trace with gradients may draw for dropout, or update a batch norm's statistics.
-    trains = torch.is_grad_enabled() and getattr(model, "training", False)
-    subject = Subject(model, inputs, kwargs, options, loss=loss, trains=trains)
-    subject.set_weights()
+    subject = Subject(model, inputs, kwargs, options, loss=loss)
     wishes = _ExplainOptions(ctypes.sizeof(_ExplainOptions), backward=loss is not None)
     return Report("ampc_explain", subject.module.handle, ctypes.byref(wishes))

@@ -16,6 +16,7 @@ import torch
 from ampc import _capture, _dims, _library, _shapes, _standalone, _steps, _structure, _torch
 from ampc._dims import Axis, Dims, Point
 from ampc._errors import Error, FallbackWarning
+from ampc._extern import Extern
 from ampc._ir import Place
 from ampc._named_sizes import NamedSymbols
 from ampc._options import Options
@@ -142,6 +143,7 @@ class _Exporter:
         self._sizes = _shapes.at(dims.sizes, self._point)
         self.weights = Weights(example.model)
         self.results: _structure.Tree = ()
+        self.externs: list[Extern] = []
         self.warnings: dict[str, type[Warning]] = {}
 
     def run(self, *, finds_tie: bool = True, policy: str | None = None) -> str:
@@ -193,6 +195,7 @@ class _Exporter:
             names = _structure.names(self._example.tree)
             function = _standalone.Function(traced, capture, names, symbols, self.weights)
 
+        self.externs = function.externs
         for x in function.externs:
             text = f"{x.place}: cannot compile {x.name}: {x.reason}; `ampc compile` will refuse it"
             self.warnings[text] = FallbackWarning

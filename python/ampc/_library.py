@@ -96,6 +96,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ampc_module_compile": (c_int, _HANDLE, _OUT),
     "ampc_module_weight_name": (c_char_p, _HANDLE, c_size_t),
     "ampc_module_set_weight": (c_int, _HANDLE, c_char_p, POINTER(DLTensor)),
+    "ampc_analysis_set_host": (None, _HANDLE, HostFunction),
     "ampc_explain": (c_int, _HANDLE, c_void_p, _OUT),
     "ampc_report_render": (c_int, _HANDLE, c_char_p, POINTER(c_char_p)),
     "ampc_diagnose": (c_int, _HANDLE, POINTER(DLTensor), c_size_t, c_void_p, _OUT),

@@ -114,7 +114,7 @@ class Recorder:
             f"ampc: the {what} of step {step.number} are not finite; "
             "ampc.diagnose(model, recorder.failure) replays it",
             RuntimeWarning,
-            stacklevel=3,
+            stacklevel=4,  # Past the wrapper of torch.compiler.disable.
         )
 
 

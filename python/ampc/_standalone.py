@@ -95,7 +95,8 @@ class Function:
         for position, (x, name) in enumerate(self._inputs):
             sizes = [dims.get((position, dim), size) for dim, size in enumerate(x.shape)]
             is_static = all(isinstance(size, int) for size in sizes)
-            arguments.append((x, {"amp.name": name, "amp.dims": None if is_static else sizes}))
+            described: Attributes = {"amp.name": name, "amp.dims": None if is_static else sizes}
+            arguments.append((x, {**described, "amp.requires_grad": ... if x.is_tracked else None}))
         for x, name in self._weights:
             mark = ... if x.is_tracked else None
             arguments.append((x, {"amp.param": name, "amp.requires_grad": mark}))

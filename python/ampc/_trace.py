@@ -34,6 +34,7 @@ class Example:
     tensors: list[Tensor]
     trains: bool = False  # Whether it is traced with gradients.
     loss: Callable[[Any], Any] | None = None  # Is applied to what the model returns.
+    tracks_inputs: bool = False  # Whether those that require a gradient get one.
 
     @staticmethod
     def of(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Example":
@@ -136,6 +137,8 @@ def trace(
     function = types.FunctionType(_call.__code__.replace(), dict(globals()))
     with torch.inference_mode(False), torch.set_grad_enabled(example.trains):
         tensors = [_stand_in(x, i, sizes) for i, x in enumerate(example.tensors)]
+        for x, given in zip(tensors, example.tensors, strict=True):
+            x.requires_grad_(example.tracks_inputs and given.requires_grad)
         for position, dim in dynamic:
             _torch.mark_dynamic(tensors[position], dim)
         values = list(_structure.substitute(example.values, example.tree, tensors).items())

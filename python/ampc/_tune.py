@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from ampc import _export, _structure
-from ampc._analysis import Subject, describe
+from ampc._analysis import Subject, describe, widened
 from ampc._errors import Error
 from ampc._library import DLTensor
 from ampc._report import Report
@@ -111,10 +111,9 @@ def tune(
         None,
         {**(options or {}), **more_options},
         loss=loss,
-        trains=gradients,
+        gradients=gradients,
         dynamic_shapes=_varying_sizes(examples),
     )
-    subject.set_weights()
     tensors = [x.detach().resolve_neg() for example in examples for x in example.tensors]
     callbacks = _Callbacks(_Bar() if progress else None)
     settings = _Settings(ctypes.sizeof(_Settings), tolerance, gradients)
@@ -122,7 +121,7 @@ def tune(
     if metric is not None:
         compare = _comparing(metric, None if gradients else subject.results)
         settings.metric = _MetricFunction(callbacks.guarded(compare))
-    with callbacks.running():
+    with callbacks.running(), subject.running():
         given = describe(tensors)
         return Tuning("ampc_tune", subject.module.handle, given, len(listed), byref(settings))
 
@@ -179,7 +178,7 @@ def _copy_of(view: DLTensor) -> Tensor:
     x = torch.empty(view.shape[: view.ndim], dtype=view.dtype.to_torch(), device="cpu")
     if x.nbytes:
         ctypes.memmove(x.data_ptr(), view.data + view.byte_offset, x.nbytes)
-    return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
+    return widened(x)
 
 
 def _comparing(metric: Metric, results: _structure.Tree | None) -> Callable[..., None]:

@@ -171,6 +171,37 @@ def test_nan_in_the_input() -> None:
     assert (report.verdict, report.keep_f32) == ("bad_data", [])
 
 
+def test_a_gradient_that_is_zero_in_theory_does_not_hide_the_scales() -> None:
+    """That is the first bias. The norm also detaches what it keeps."""
+    model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Linear(4, 1))
+    x = torch.randn(8, 4, requires_grad=True)
+
+    def loss(y: Tensor) -> Tensor:
+        return 1e-8 * y.float().square().sum()
+
+    report = ampc.diagnose(model, x, loss=loss, dtype="f16", max_trials=1)
+    assert "The gradient of 'input' has lost" in " ".join(str(report).split())
+    assert report.loss_scales is not None
+    lowest = report.loss_scales[0]
+    (exact,) = torch.autograd.grad(loss(model(x)), x)
+    (scaled,) = torch.autograd.grad(loss(torch.autocast("cpu", torch.half)(model)(x)) * lowest, x)
+    assert error_of(scaled / lowest, exact) < 0.1
+
+
+def test_ops_that_run_in_pytorch() -> None:
+    fc, x = nn.Linear(16, 16).requires_grad_(False), torch.randn(8, 16)
+
+    def model(x: Tensor) -> Tensor:
+        h = fc(x).exp().digamma()
+        return h + torch.randn_like(h)
+
+    assert ampc.diagnose(model, x, dtype="f16", tolerance=0.01).verdict == "sound"
+    with pytest.raises(torch.linalg.LinAlgError):
+        ampc.diagnose(lambda x: torch.linalg.cholesky(-x), torch.eye(2))
+    with pytest.raises(ampc.Error, match="what 'index' gives depends on the data"):
+        ampc.diagnose(lambda x: x[x > 0].sum(), x)
+
+
 def test_a_recorded_step_is_replayed_as_it_was() -> None:
     model, labels = Classifier(), torch.arange(8) % 4
     scaler = ampc.GradScaler("cpu", init_scale=2.0**8)

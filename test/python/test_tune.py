@@ -91,6 +91,13 @@ def test_gradients_count_with_a_loss():
     assert 0 < report.json()["chosen"]["error"] <= 1e-4
 
 
+def test_ops_without_a_source_line_are_kept_by_name():
+    model, x = nn.TransformerEncoderLayer(8, 1, 8, dropout=0), torch.randn(4, 8)
+    model.linear1.weight.data *= 1e6
+    report = ampc.tune(model, x, dtype="f16", options=UNTIMED)
+    assert sorted(report.options["keep_f32"]) == ["linear1", "linear2", "relu"]
+
+
 def interrupt(*_):
     signal.raise_signal(signal.SIGINT)
     return 0

@@ -42,7 +42,7 @@ static void quote(Report *report, const Probe *probe) {
     report_quote(report, 2, probe->origin.location,
                  module ? format_string(report->cx, "in %s", module) : NULL);
   else
-    report_line(report, 2, "An unknown line of %s",
+    report_line(report, 2, "In %s, at no line of your source",
                 module ? format_string(report->cx, "the module '%s'", module) : "the model");
 }
 
@@ -155,10 +155,14 @@ static void describe_effect(Report *report, const Diagnosis *d) {
     if (d->results.items[i].has_vanished && !vanished++)
       first = &d->results.items[i];
   report_gap(report);
+  Text loss = {0};
+  if (first)
+    text_append(d->cx, &loss, " The gradient of '%s' has lost over half its norm.", first->name);
+  if (vanished > 1)
+    text_append(d->cx, &loss, " So %s %s.", vanished > 2 ? "have" : "has",
+                count_text(d->cx, vanished - 1, "other"));
   report_paragraph(report, 2, "In the end %s.%s", errors_text(d, d->judgement),
-                   !first ? ""
-                          : format_string(d->cx, " Over half is lost of %s, such as that of '%s'.",
-                                          count_text(d->cx, vanished, "gradient"), first->name));
+                   first ? loss.items : "");
 }
 
 static void describe_cure(Report *report, const Diagnosis *d) {

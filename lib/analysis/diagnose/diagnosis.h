@@ -3,40 +3,9 @@
 #define AMPC_ANALYSIS_DIAGNOSE_DIAGNOSIS_H
 
 #include "ampc/analysis.h"
+#include "analysis/compare.h"
 #include "analysis/trial.h"
 #include "report/report.h"
-
-// ---- compare.c ----
-
-typedef struct {
-  int64_t nans, above, below; // The last two count infinities.
-} Nonfinite;
-
-// A tensor beside its float32 form, which is called exact.
-typedef struct {
-  int64_t count;
-  Nonfinite mixed, exact;
-  Nonfinite lost;     // Elements of `mixed` that are not what the exact ones are.
-  int64_t flushed;    // Those that are zero because the exact ones are too small for the type.
-  double least, most; // Of the finite exact elements. Infinite if there are none.
-  Squares squares;    // Where both are finite. For integers, the counts of misses and elements.
-  double mixed_squares;
-  double tiny_error; // The part of `squares.error` from below the type's normal numbers.
-} Comparison;
-
-// The tensors have one shape, and any strides. `mixed` is multiplied by `factor` first.
-Comparison compare_tensors(const DLTensor *mixed, const DLTensor *exact, double factor);
-
-static inline int64_t count_nonfinite(Nonfinite n) { return n.nans + n.above + n.below; }
-double largest_magnitude(const Comparison *c);
-bool exceeds_type(const Comparison *c, DType dtype);
-bool is_mostly_tiny(const Comparison *c); // Whether underflow explains its error.
-
-typedef struct {
-  double largest, least_normal, least, precision;
-} Limits;
-
-Limits limits_of(DType dtype); // Those of float32 for any type that is not 16-bit.
 
 // ---- The state ----
 
@@ -66,6 +35,7 @@ typedef struct {
 // How the results of one run compare with the exact ones.
 typedef struct {
   bool is_finite, is_sound;
+  bool loses_gradient; // One has vanished. If it had not at first, that is for the scale to cure.
   double result_error, gradient_error; // The worst result's, and that of all gradients together.
   bool *is_faulty;                     // By result.
 } Judgement;

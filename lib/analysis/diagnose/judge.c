@@ -1,7 +1,7 @@
 // Decides whether a run's results are right.
 //
-// Gradients are judged together, because some are zero in theory and so all noise, such as that of
-// a key's bias in attention. Noise only adds to a norm, so one that has shrunk is judged alone too.
+// Gradients are judged together, because a small one may be mostly rounding error and do no harm.
+// Such error only adds to a norm, so one that has shrunk is judged alone too.
 #include "analysis/diagnose/diagnosis.h"
 
 #include <math.h>
@@ -15,12 +15,26 @@ bool fails_in_f32(const Result *result) {
   return seen->exact.nans || seen->exact.above || (seen->exact.below && !may_be_masked);
 }
 
+// Whether it is zero in theory, like that of a key's bias or of a bias before a norm. Even its
+// float32 form is then what rounding has left of a sum, and no run would repeat it.
+static bool is_noise(const Probe *probe) {
+  if (!probe || probe->operands.count != 1 ||
+      !(probe->is_copy || probe->op == OP_CAST || probe->op == OP_SUM))
+    return false;
+  const Probe *terms = probe->operands.items[0];
+  double rounding = largest_magnitude(&terms->seen) * limits_of(DTYPE_F16).precision;
+  return largest_magnitude(&probe->seen) < rounding || is_noise(terms);
+}
+
+static bool has_vanished(const Result *result, const Comparison *c) {
+  return result->is_gradient && !count_nonfinite(c->mixed) &&
+         c->mixed_squares < c->squares.reference / 4 && !is_noise(result->probe);
+}
+
 void note_vanished_gradients(Diagnosis *d) {
   for (int i = 0; i < d->results.count; i++) {
     Result *result = &d->results.items[i];
-    const Comparison *seen = result->probe ? &result->probe->seen : NULL;
-    result->has_vanished = result->is_gradient && seen && !count_nonfinite(seen->mixed) &&
-                           seen->mixed_squares < seen->squares.reference / 4;
+    result->has_vanished = result->probe && has_vanished(result, &result->probe->seen);
   }
 }
 
@@ -40,6 +54,7 @@ Judgement judge(const Diagnosis *d, Tensors results, double loss_scale) {
     }
     double error = relative_error(c.squares);
     j.is_faulty[i] |= error > tolerance && (!result->is_gradient || result->has_vanished);
+    j.loses_gradient |= has_vanished(result, &c);
     if (!result->is_gradient) {
       j.result_error = fmax(j.result_error, error);
       continue;

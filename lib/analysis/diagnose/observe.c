@@ -1,11 +1,8 @@
 // Gives each op a twin that computes in float32 from the twins of its operands, and has the host
 // compare the two as soon as they exist. So one run sees every value, and keeps none of them.
 #include "analysis/diagnose/diagnosis.h"
-#include "autodiff/autodiff.h"
 #include "ir/regions.h"
 #include "passes/policy.h"
-
-#include <string.h>
 
 static Trial *open_forward(const Diagnosis *d, Context *cx, Strings keep_f32) {
   Options options = options_copy(cx, &d->module->options);
@@ -29,6 +26,8 @@ Trial *open_variant(const Diagnosis *d, Context *cx, Strings keep_f32) {
 }
 
 // ---- Twins ----
+
+enum { FIRST_PROBE_ID = 1 << 30 }; // Those below are of the model's own externs.
 
 // Probes are allocated in the trial's context, which lasts as long as the diagnosis.
 typedef struct {
@@ -62,7 +61,7 @@ static Probe *add_probe(Observer *o, Value *value, Probe described) {
     Value *twin = o->twins[value->id];
     Value *mixed = build_cast(&o->b, value, value->type.dtype); // A number becomes a tensor.
     build_node(&o->b, OP_EXTERN, VALUES(mixed, build_cast(&o->b, twin, twin->type.dtype)),
-               &(Attrs){.aten = "probe", .id = probe->index});
+               &(Attrs){.aten = "probe", .id = FIRST_PROBE_ID + probe->index});
   }
   return probe;
 }
@@ -92,6 +91,8 @@ static void observe_argument(Observer *o, int index) {
 static void observe_node(Observer *o, Node *node) {
   Context *cx = o->b.graph->cx;
   PUSH(cx, o->b.block->nodes, node);
+  if (!node->results.count)
+    return;
   o->b.origin = node->origin;
   Probe probe = {.op = node->op,
                  .origin = node->origin,
@@ -99,10 +100,6 @@ static void observe_node(Observer *o, Node *node) {
                  .is_inserted_cast = node->attrs.inserted};
   if (!probe.origin.op)
     probe.origin.op = node_aten_name(node);
-  // An export gives no line to PyTorch's own modules, and one of the IR would mean nothing.
-  const char *file = probe.origin.location.file;
-  if (o->b.graph->metadata && file && strcmp(file, o->d->module->file) == 0)
-    probe.origin.location = NOWHERE;
   Values twins = {0};
   bool differs = node->body || dtype_is_low(node_result(node)->type.dtype);
   FOR_EACH (operand, node->operands) {
@@ -125,7 +122,7 @@ static void observe_node(Observer *o, Node *node) {
 // The function goes on to return the twins of its results.
 static void add_twins(Graph *graph, void *data) {
   Observer *o = data;
-  drop_gradient_marks(graph);
+  end_gradients(graph);
   graph_remove_dead(graph);
   o->b = (Builder){graph, &graph->body, {.location = graph->location}};
   o->twins = NEW_ARRAY(graph->cx, Value *, graph->value_count);
@@ -153,8 +150,10 @@ static _Thread_local const Diagnosis *observed; // A host function takes no data
 
 static int take_probe(int64_t id, const DLTensor *operands, int operand_count, DLTensor *results,
                       int result_count) {
-  (void)operand_count, (void)results, (void)result_count;
-  observed->probes.items[id]->seen = compare_tensors(&operands[0], &operands[1], 1);
+  if (id < FIRST_PROBE_ID)
+    return observed->module->host(id, operands, operand_count, results, result_count);
+  observed->probes.items[id - FIRST_PROBE_ID]->seen =
+      compare_tensors(&operands[0], &operands[1], 1);
   return 0;
 }
 

@@ -6,7 +6,9 @@
 enum { LEAST_POWER = -24, GREATEST_POWER = 64 };
 
 static Judgement judge_power(const Diagnosis *d, Trial *trial, int power) {
-  return judge(d, trial_run(trial, d->inputs, ldexp(1, power)), ldexp(1, power));
+  Judgement j = judge(d, trial_run(trial, d->inputs, ldexp(1, power)), ldexp(1, power));
+  j.is_sound &= !j.loses_gradient;
+  return j;
 }
 
 static Scales search(const Diagnosis *d, Strings keep_f32) {

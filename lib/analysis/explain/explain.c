@@ -106,11 +106,8 @@ static void study_kernels(Explanation *e, Graph *fused) {
 
 void explain(Report *report, Graph *graph, const Map *weights,
              const ampc_explain_options *options) {
-  Explanation e = {.cx = report->cx,
-
-                   .graph = graph,
-                   .options = *graph->options,
-                   .weights = weights};
+  Explanation e = {
+      .cx = report->cx, .graph = graph, .options = *graph->options, .weights = weights};
   require_patterns_match(graph);
   choose_sizes(&e, options);
   choose_gradients(graph, options->backward);

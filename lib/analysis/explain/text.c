@@ -203,10 +203,6 @@ static void write_modules(Report *report, Families families) {
   report_table(report, 2, &table);
 }
 
-static bool is_same_line(Location a, Location b) {
-  return a.line == b.line && (a.file && b.file ? strcmp(a.file, b.file) == 0 : a.file == b.file);
-}
-
 static bool shares_row(Context *cx, const OpNote *a, const OpNote *b) {
   return is_same_line(a->location, b->location) && a->type.dtype == b->type.dtype &&
          strcmp(reason_text(cx, a), reason_text(cx, b)) == 0;
@@ -216,7 +212,7 @@ static void write_own_ops(Report *report, OpNotes ops) {
   Context *cx = report->cx;
   for (int i = 0; i < ops.count;) {
     const OpNote *first = ops.items[i];
-    if (i == 0 || !is_same_line(first->location, ops.items[i - 1]->location))
+    if (i ? !is_same_line(first->location, ops.items[i - 1]->location) : !!first->location.file)
       report_quote(report, 4, first->location, NULL);
     Text names = {0};
     do
@@ -288,7 +284,7 @@ static void write_ranking(Report *report, Ranking ranking, const char *label, co
 }
 
 static const char *file_and_line(Context *cx, Location where) {
-  const char *place = place_text(cx, where), *slash = strrchr(place, '/');
+  const char *place = where.file ? place_text(cx, where) : "-", *slash = strrchr(place, '/');
   return slash ? slash + 1 : place;
 }
 

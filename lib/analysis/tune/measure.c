@@ -43,19 +43,17 @@ static bool is_gradient(const Trial *trial, size_t result) {
   return trial_graph(trial)->results.items[result].kind == AMPC_INPUT_WEIGHT;
 }
 
-static bool is_finite(const DLTensor *tensor) {
-  DType dtype = dtype_of_tensor(tensor);
-  for (int64_t i = 0, count = dtype_is_float(dtype) ? tensor_elements(tensor) : 0; i < count; i++)
-    if (!isfinite(number_load(tensor_data(tensor), i, dtype).real))
-      return false;
-  return true;
+static Nonfinite nonfinite_in(const DLTensor *tensor) {
+  return compare_tensors(tensor, tensor, 1).exact;
 }
 
 // Whether a lower loss scale could help.
 static bool only_gradients_overflow(const Trial *trial, Tensors results) {
-  for (size_t i = 0; i < results.count; i++)
-    if (!is_finite(&results.items[i]))
+  for (size_t i = 0; i < results.count; i++) {
+    Nonfinite found = nonfinite_in(&results.items[i]);
+    if (found.nans || found.above || (found.below && is_gradient(trial, i))) // Or else a mask.
       return is_gradient(trial, i);
+  }
   return false;
 }
 
@@ -112,8 +110,7 @@ static void add_reference(void *data) {
   DLTensor *copies = NEW_ARRAY(t->cx, DLTensor, results.count);
   for (size_t i = 0; i < results.count; i++) {
     copies[i] = copy_tensor(t->cx, &results.items[i]);
-    if (dtype_is_float(dtype_of_tensor(&copies[i])) &&
-        isinf(compare_results(&copies[i], &copies[i]).error))
+    if (nonfinite_in(&copies[i]).nans)
       fail(t->cx, AMPC_INVALID_INPUT, NOWHERE,
            "%s'%s' holds NaN even in float32, so no precision can cure it; diagnose finds where it "
            "begins",
@@ -138,30 +135,21 @@ void run_reference(Tuner *t) {
   trial_close(trial);
 }
 
-static double share_that_differs(const DLTensor *result, const DLTensor *reference) {
-  DType dtype = dtype_of_tensor(result);
-  int64_t count = tensor_elements(result), differing = 0;
-  for (int64_t i = 0; i < count; i++)
-    differing += number_load(tensor_data(result), i, dtype).integer !=
-                 number_load(tensor_data(reference), i, dtype).integer;
-  return differing ? (double)differing / (double)count : 0;
-}
-
 // The gradients count as one vector, because one that should be 0 is all noise by itself.
 static double worst_relative_error(const Trial *trial, Tensors results, Tensors reference) {
   double worst = 0;
   Squares gradients = {0};
   for (size_t i = 0; i < results.count; i++) {
-    const DLTensor *ours = &results.items[i], *theirs = &reference.items[i];
-    if (!dtype_is_float(dtype_of_tensor(ours))) {
-      worst = fmax(worst, share_that_differs(ours, theirs));
-    } else if (is_gradient(trial, i)) {
-      Squares squares = compare_results(ours, theirs);
-      gradients.error += squares.error;
-      gradients.reference += squares.reference;
-    } else {
-      worst = fmax(worst, relative_error(compare_results(ours, theirs)));
-    }
+    Comparison c = compare_tensors(&results.items[i], &reference.items[i], 1);
+    if (count_nonfinite(c.lost))
+      return INFINITY;
+    double error = relative_error(c.squares);
+    if (is_gradient(trial, i))
+      gradients =
+          (Squares){gradients.error + c.squares.error, gradients.reference + c.squares.reference};
+    else // For integers, the square is the share that differ.
+      worst =
+          fmax(worst, dtype_is_float(dtype_of_tensor(&results.items[i])) ? error : error * error);
   }
   return fmax(worst, relative_error(gradients));
 }

@@ -191,7 +191,7 @@ Strings patterns_of_kept_sites(const Tuner *t) {
 Strings patterns_of_region(const Tuner *t, const Region *region) {
   Selection s = {.t = t, .wanted = region->sites, .is_region = true};
   FOR_EACH (other, t->regions)
-    if (!same_place(other.place, region->place))
+    if (!is_same_line(other.place, region->place))
       FOR_EACH (site, other.sites)
         PUSH(t->cx, s.unwanted, site);
   return select_sites(&s);

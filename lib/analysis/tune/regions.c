@@ -1,5 +1,6 @@
 // Tries the model without each of the disabled regions that its author wrote.
 #include "analysis/tune/tune.h"
+#include "ir/builder.h"
 #include "passes/patterns.h"
 
 #include <math.h>
@@ -7,7 +8,7 @@
 typedef struct {
   const Tuner *t;
   const Region *region;
-  bool removes_casts;
+  bool removes_casts, widens_results;
   bool has_casts; // Set by the edit.
 } Removal;
 
@@ -18,16 +19,27 @@ static bool widens_a_float(const Node *node) {
   return is_floating_tensor(x) && x->type.dtype != DTYPE_F64;
 }
 
+static void widen_results(Graph *graph, const Node *region) {
+  Builder b = {graph, region->body, region->origin};
+  Values yields = region->body->yields;
+  for (int i = 0; i < yields.count; i++)
+    if (is_floating_tensor(yields.items[i]) && yields.items[i]->type.dtype != DTYPE_F64)
+      yields.items[i] = build(&b, OP_CAST, VALUES(yields.items[i]), (Attrs){.dtype = DTYPE_F32});
+}
+
 static void remove_in_block(Removal *r, Graph *graph, Block *block, DType low, bool is_inside) {
   FOR_EACH (node, block->nodes) {
     if (node->op == OP_AUTOCAST) {
-      bool is_it = is_disabled_region(node) && same_place(node->origin.location, r->region->place);
+      bool is_it =
+          is_disabled_region(node) && is_same_line(node->origin.location, r->region->place);
       if (is_it) {
         node->attrs.enabled = true;
         node->attrs.dtype = low;
       }
       bool sets_low = node->attrs.enabled && dtype_is_low(node->attrs.dtype);
       remove_in_block(r, graph, node->body, sets_low ? node->attrs.dtype : low, is_it);
+      if (is_it && r->widens_results)
+        widen_results(graph, node);
     } else if (node->body && node->op != OP_COMPOSITE) {
       remove_in_block(r, graph, node->body, low, is_inside);
     } else if (is_inside && r->removes_casts && widens_a_float(node)) {
@@ -59,10 +71,13 @@ static double error_without(Tuner *t, const Options *options, Removal *removal) 
 static void judge(Tuner *t, const Options *options, Region *region) {
   Removal whole = {t, region, .removes_casts = true};
   region->error = error_without(t, options, &whole);
-  if (isnan(region->error))
+  if (isnan(region->error)) { // A later region may count on getting float32 from this one.
     region->refusal = format_string(t->cx, "%s", ampc_last_error());
+    whole.widens_results = true;
+    region->error = error_without(t, options, &whole);
+  }
   if (is_within(t, region->error))
-    region->verdict = REGION_NEEDLESS;
+    region->verdict = region->refusal ? REGION_TYPE_NEEDED : REGION_NEEDLESS;
   else if (whole.has_casts &&
            is_within(t, error_without(t, options, &(Removal){.t = t, .region = region})))
     region->verdict = REGION_CASTS_NEEDED;

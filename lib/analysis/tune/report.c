@@ -197,10 +197,13 @@ static void write_kept(Report *report, const Tuner *t) {
     report_heading(report, "Kept in float32 to meet the budget, and what each would cost alone");
   for (int i = 0; i < roles.count; i++) {
     KeptRole role = roles.items[i];
-    if (i < MAX_QUOTED_ROLES)
-      report_quote(report, 2, role.first->origin.location, role_note(t, role));
+    Origin origin = role.first->origin;
+    if (i < MAX_QUOTED_ROLES && origin.location.file)
+      report_quote(report, 2, origin.location, role_note(t, role));
+    else if (i < MAX_QUOTED_ROLES)
+      report_line(report, 2, "'%s': %s", origin.op, role_note(t, role));
     json_t *object = json_push(cx, array, json_object());
-    json_put_place(report, object, role.first->origin.location);
+    json_put_place(report, object, origin.location);
     json_put(cx, object, "error", json_number(role.error));
     json_t *modules = json_put(cx, object, "modules", json_array());
     FOR_EACH (site, t->low_sites)
@@ -216,13 +219,15 @@ static void write_kept(Report *report, const Tuner *t) {
 
 static const char *verdict_text(Context *cx, const Region *region) {
   const char *without = isinf(region->error) ? "the results are not finite"
-                        : region->refusal
+                        : isnan(region->error)
                             ? "the model does not compile"
                             : format_string(cx, "the error is %s", error_text(cx, region->error));
   switch (region->verdict) {
   case REGION_NEEDED: return format_string(cx, "needed: without it %s", without);
   case REGION_CASTS_NEEDED:
     return format_string(cx, "needed for its casts to float32 alone: without them %s", without);
+  case REGION_TYPE_NEEDED:
+    return format_string(cx, "needed for its type alone: with a .float() instead %s", without);
   case REGION_NEEDLESS:
     return format_string(cx, "not needed: without it %s%s", without,
                          region->patterns.count || !region->sites.count
@@ -233,7 +238,8 @@ static const char *verdict_text(Context *cx, const Region *region) {
 }
 
 static void write_regions(Report *report, const Tuner *t) {
-  static const char *const names[] = {"untried", "needed", "casts needed", "needless"};
+  static const char *const names[] = {"untried", "needed", "casts needed", "type needed",
+                                      "needless"};
   Context *cx = t->cx;
   json_t *array = json_put(cx, report->json, "regions", json_array());
   if (t->regions.count)
@@ -241,7 +247,7 @@ static void write_regions(Report *report, const Tuner *t) {
   FOR_EACH (region, t->regions) {
     report_quote(report, 2, region.place, verdict_text(cx, &region));
     if (region.refusal)
-      report_paragraph(report, 4, "%s", region.refusal);
+      report_paragraph(report, 4, "With nothing in its place: %s", region.refusal);
     bool is_tried = region.verdict != REGION_UNTRIED;
     json_t *object = json_push(cx, array, json_object());
     json_put_place(report, object, region.place);
@@ -249,7 +255,7 @@ static void write_regions(Report *report, const Tuner *t) {
              is_tried ? json_boolean(region.verdict != REGION_NEEDLESS) : json_null());
     json_put_text(cx, object, "verdict", names[region.verdict]);
     json_put(cx, object, "error_without",
-             is_tried && !region.refusal ? json_number(region.error) : json_null());
+             is_tried && !isnan(region.error) ? json_number(region.error) : json_null());
     put_strings(cx, object, "ignored_by", region.patterns);
   }
 }
@@ -303,6 +309,9 @@ void write_tuning(Report *report, const Tuner *t) {
     return;
   if (t->lowest != t->float32)
     write_policy(report, t->chosen == t->float32 ? t->lowest : t->chosen);
+  if (t->lowest != t->float32 && t->chosen == t->float32)
+    report_line(report, 2,
+                "To save this and not float32, use save(path, lowest=True) or --lowest.");
   add_policy_file(report, t, "policy", t->chosen);
   add_policy_file(report, t, "lowest-policy", t->lowest);
 }

@@ -1,28 +1,27 @@
 // Divides a function into sites and disabled regions, and counts the work at each site.
 #include "analysis/tune/tune.h"
 #include "passes/patterns.h"
+#include "passes/policy.h"
 
 #include <math.h>
 #include <string.h>
 
 // ---- Names ----
 
-static const char *place_key(Context *cx, const char *module, Location where) {
-  return format_string(cx, "%s\n%s\n%d", module ? module : "", where.file ? where.file : "",
-                       where.line);
+// Where the line is unknown, the name of the op takes its place.
+static const char *site_key(Context *cx, const char *module, Origin origin) {
+  const char *op = origin.op ? origin.op : "";
+  return format_string(cx, "%s\n%s\n%d", module ? module : "",
+                       origin.location.file ? origin.location.file : op, origin.location.line);
 }
 
-bool same_place(Location a, Location b) {
-  return a.line == b.line && strcmp(a.file ? a.file : "", b.file ? b.file : "") == 0;
-}
-
-static void **site_slot(Tuner *t, const char *module, Location where) {
-  const char *key = place_key(t->cx, module, where);
+static void **site_slot(Tuner *t, const char *module, Origin origin) {
+  const char *key = site_key(t->cx, module, origin);
   return map_slot(t->cx, &t->sites_by_place, key, strlen(key));
 }
 
 Site *site_at(const Tuner *t, Origin origin) {
-  const char *key = place_key(t->cx, origin.module, origin.location);
+  const char *key = site_key(t->cx, origin.module, origin);
   return map_find(&t->sites_by_place, key, strlen(key));
 }
 
@@ -39,14 +38,16 @@ bool only_moves_data(const Node *node) {
   return node_info(node)->kind == KIND_VIEW || node_info(node)->kind == KIND_SOURCE;
 }
 
-static Site *add_site(Walk *walk, Origin origin) {
+static Site *add_site(Walk *walk, const Node *node) {
   Tuner *t = walk->t;
+  Origin origin = node->origin;
+  origin.op = node_aten_name(node);
   Site *site = site_at(t, origin);
   if (site)
     return site;
-  site = *site_slot(t, origin.module, origin.location) = NEW(t->cx, Site);
+  site = *site_slot(t, origin.module, origin) = NEW(t->cx, Site);
   const char *layers = origin.module ? module_glob_text(t->cx, origin.module, "*") : NULL;
-  const char *key = place_key(t->cx, layers, origin.location);
+  const char *key = site_key(t->cx, layers, origin);
   void **first = map_slot(t->cx, &walk->roles, key, strlen(key));
   *site = (Site){origin, .role = *first ? ((Site *)*first)->role : t->sites.count, .position = -1};
   *first = *first ? *first : site;
@@ -55,19 +56,20 @@ static Site *add_site(Walk *walk, Origin origin) {
 }
 
 // A pattern selects a composite as a whole, so its parts belong to its site wherever they are.
-static void add_parts(Tuner *t, const Block *block, Site *site) {
-  FOR_EACH (part, block->nodes) {
-    const char *module = part->origin.module;
-    void **slot = site_slot(t, module ? module : site->origin.module, part->origin.location);
+static void add_parts(Tuner *t, const Node *whole, Site *site) {
+  FOR_EACH (part, whole->body->nodes) {
+    Origin origin = part->origin;
+    origin.op = whole->attrs.implicit ? node_aten_name(part) : site->origin.op;
+    void **slot = site_slot(t, origin.module ? origin.module : site->origin.module, origin);
     *slot = *slot ? *slot : site;
     if (part->body)
-      add_parts(t, part->body, site);
+      add_parts(t, part, site);
   }
 }
 
 static int add_region(Tuner *t, Location place) {
   for (int i = 0; i < t->regions.count; i++)
-    if (same_place(t->regions.items[i].place, place))
+    if (is_same_line(t->regions.items[i].place, place))
       return i;
   PUSH(t->cx, t->regions, (Region){.place = place});
   return t->regions.count - 1;
@@ -103,12 +105,12 @@ static void walk_block(Walk *walk, const Block *block) {
     if (node->op == OP_AUTOCAST) {
       walk_region(walk, node);
     } else if (!only_moves_data(node)) {
-      Site *site = add_site(walk, node->origin);
+      Site *site = add_site(walk, node);
       PUSH(t->cx, site->nodes, node);
       if (walk->region >= 0)
         add_to_region(t, &t->regions.items[walk->region], site);
       if (node->op == OP_COMPOSITE)
-        add_parts(t, node->body, site);
+        add_parts(t, node, site);
       else if (node->body)
         walk_block(walk, node->body);
     }

@@ -3,6 +3,7 @@
 #define AMPC_ANALYSIS_TUNE_TUNE_H
 
 #include "ampc/analysis.h"
+#include "analysis/compare.h"
 #include "analysis/trial.h"
 #include "report/report.h"
 
@@ -31,6 +32,7 @@ typedef enum {
   REGION_UNTRIED,
   REGION_NEEDED,
   REGION_CASTS_NEEDED, // Its casts to float32 are needed, and are enough.
+  REGION_TYPE_NEEDED,  // Not its accuracy, but later code needs its results to be float32.
   REGION_NEEDLESS,
 } Verdict;
 
@@ -39,7 +41,7 @@ typedef struct {
   Location place;
   Sites sites;
   Verdict verdict;
-  double error;        // Without it and its casts.
+  double error;        // Without it and its casts. NaN if no such model compiles.
   const char *refusal; // Why the model does not even compile without it, or NULL.
   Strings patterns;    // For ignore_regions, if the policy leaves it out.
 } Region;
@@ -88,7 +90,6 @@ static inline bool is_timed(const Tuner *t) { return t->written.target == TARGET
 // Sets the sites and the regions from the function as it was parsed, and as autocast leaves it.
 void find_sites(Tuner *t, const Graph *parsed, const Graph *typed);
 Site *site_at(const Tuner *t, Origin origin); // NULL if there is none.
-bool same_place(Location a, Location b);
 bool only_moves_data(const Node *node);
 bool has_low_value(const Block *typed);
 double low_share(const Tuner *t, const Graph *typed);

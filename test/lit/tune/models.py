@@ -32,11 +32,12 @@ class Model:
         self.weights[f"{module}.weight"] = weight.astype(np.float32)
         self.op("linear", line, module, {self.value: ROWS, f"%{module}.weight": SQUARE})
 
-    def disabled(self, line, fill):
+    def disabled(self, line, fill, casts=True):
         """A region that starts with x.float(). `fill` adds its other ops."""
         name = f"%r{len(self.body)}"
         self.body.append(f'{name} = "amp.autocast"() ({{')
-        self.op("cast", line + 1)
+        if casts:
+            self.op("cast", line + 1)
         fill()
         self.body.append(f'"amp.yield"({self.value}) : ({ROWS}) -> ()')
         self.body.append(f'}}) {{enabled = false}} : () -> {ROWS} loc("net.py":{line}:0)')
@@ -70,6 +71,13 @@ def casts(m):
     m.linear(7, "head", 5)
     m.disabled(8, lambda: (m.op("exp", 9), m.op("log", 9)))
     m.save("casts")
+
+
+def typed(m):
+    """The second region has no cast of its own, and counts on the first for float32."""
+    m.disabled(1, lambda: m.linear(2, "first"))
+    m.disabled(3, lambda: m.linear(4, "second"), casts=False)
+    m.save("typed")
 
 
 def layers(m, name="layers", gains=(1, 1e5, 1)):
@@ -111,7 +119,7 @@ loss = (x.float() * 1e-13).sum()
 
 if __name__ == "__main__":
     Path("net.py").write_text(SOURCE)
-    for make in (regions, casts, layers, loss):
+    for make in (regions, casts, typed, layers, loss):
         make(Model())
     layers(Model(), "everywhere", (1e5, 1e5, 1e5))
     for name, rows in (("a", 8), ("b", 5)):

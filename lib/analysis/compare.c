@@ -1,9 +1,20 @@
-// Compares a tensor with its float32 form, element by element.
-#include "analysis/diagnose/diagnosis.h"
+#include "analysis/compare.h"
+
 #include "runtime/tensor.h"
 
 #include <float.h>
 #include <math.h>
+
+double relative_error(Squares squares) {
+  return squares.error == 0 ? 0 : sqrt(squares.error / squares.reference);
+}
+
+DType dtype_of_tensor(const DLTensor *tensor) {
+  for (DType dtype = DTYPE_BOOL; dtype < DTYPE_COUNT; dtype++)
+    if (same_dtype(tensor->dtype, dtype_to_dlpack(dtype)))
+      return dtype;
+  return DTYPE_NONE;
+}
 
 Limits limits_of(DType dtype) {
   switch (dtype) {
