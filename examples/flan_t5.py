@@ -1,4 +1,4 @@
-"""Finds out why the pretrained flan-t5-small gives NaN under float16 autocast, cures it and tunes it.
+"""Finds out why the pretrained flan-t5-small gives NaN in float16, cures it and tunes it.
 
     ./dev run python -m examples.flan_t5
 
