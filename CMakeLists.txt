@@ -6,6 +6,7 @@ option(AMPC_BUILD_TESTS "Build the C tests, which need the compiler and cmocka" 
 option(AMPC_CUDA "Build the CUDA back end and device, if their headers are found" ON)
 option(AMPC_BUNDLE "Install dlpack.h and the shared libraries that ampc links along with it" ON)
 option(AMPC_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(AMPC_FUZZ "Build ampc-fuzz, which needs Clang, the sanitizers and the tests" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release)
@@ -27,6 +28,9 @@ if(AMPC_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=address,undefined)
+endif()
+if(AMPC_FUZZ) # GCC defines the macro itself.
+  add_compile_options(-fsanitize=fuzzer-no-link -D__SANITIZE_ADDRESS__)
 endif()
 
 include(cmake/Dependencies.cmake)
@@ -108,6 +112,7 @@ if(AMPC_BUILD_COMPILER AND AMPC_BUILD_TESTS)
   target_link_options(ampc-unit-tests PRIVATE LINKER:--wrap=host_cpu_level)
   target_link_libraries(ampc-unit-tests PRIVATE compiler_objects runtime_objects ${CMOCKA})
   include(test/sim/Simulator.cmake)
+  include(test/fuzz/Fuzz.cmake)
 endif()
 
 include(cmake/Install.cmake)

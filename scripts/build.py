@@ -12,6 +12,7 @@ from scripts.process import ROOT, locked, run_quietly
 
 BUILD = ROOT / "build"
 SANITIZED_BUILD = BUILD / "sanitize"
+FUZZ_BUILD = BUILD / "fuzz"
 METADATA = BUILD / "site"
 
 PRODUCT = ("ampc", "ampc_tool", "ampc_runtime", "ampc_runtime_static")
@@ -27,7 +28,7 @@ _SANITIZE_FLAGS = ("-DAMPC_SANITIZE=ON", "-DCMAKE_C_FLAGS_RELWITHDEBINFO=-O1 -g1
 
 
 def build(prefix: Path, directory: Path, targets: Sequence[str]) -> None:
-    """Bring `targets` up to date in BUILD or SANITIZED_BUILD."""
+    """Bring `targets` up to date in BUILD, SANITIZED_BUILD or FUZZ_BUILD."""
     with locked(directory / ".lock") as lock:
         _configure(prefix, directory, lock)
         _ninja(prefix, directory, targets, lock)
@@ -73,6 +74,17 @@ def _without_simulator(variables: dict[str, str]) -> dict[str, str]:
     return {**kept, "LD_LIBRARY_PATH": others} if others else kept
 
 
+def _fuzz_flags(prefix: Path) -> list[str]:
+    """Only Clang has libFuzzer. It must be told what the environment's GCC has built in."""
+    sysroot = prefix / "x86_64-conda-linux-gnu/sysroot"
+    return [
+        "-DAMPC_FUZZ=ON",
+        f"-DCMAKE_C_COMPILER={prefix}/bin/clang-21",
+        f"-DCMAKE_C_FLAGS=--sysroot={sysroot} -isystem{prefix}/include",
+        f"-DCMAKE_EXE_LINKER_FLAGS=-L{prefix}/lib -Wl,-rpath,{prefix}/lib",
+    ]
+
+
 def _configure(prefix: Path, directory: Path, lock: int) -> None:
     """Ninja reruns CMake when it must, but cannot know of a new environment or a moved clone."""
     command = [
@@ -86,7 +98,8 @@ def _configure(prefix: Path, directory: Path, lock: int) -> None:
         "-DCMAKE_COMPILE_WARNING_AS_ERROR=ON",
         "-DAMPC_BUILD_TESTS=ON",
         "-DCMAKE_LINKER_TYPE=MOLD",  # GNU ld is slow to link the static LLVM.
-        *(_SANITIZE_FLAGS if directory == SANITIZED_BUILD else ()),
+        *(_SANITIZE_FLAGS if directory != BUILD else ()),
+        *(_fuzz_flags(prefix) if directory == FUZZ_BUILD else ()),
     ]
     stamp = directory / ".configured"
     if stamp.exists() and stamp.read_text() == str(command):

@@ -9,6 +9,7 @@ from pathlib import Path
 from scripts.build import BUILD, PRODUCT, SIMULATED_PRODUCT, build, using_build, using_simulator
 from scripts.check_wheel import check_wheel
 from scripts.environment import ensure_environment, prepended
+from scripts.fuzz import run_fuzzers
 from scripts.gpu_bundle import gpu_bundle
 from scripts.lint import run_format, run_lint
 from scripts.process import ROOT, DevError, become, say
@@ -22,6 +23,7 @@ usage: ./dev COMMAND [ARGUMENT...]
   test [SUITE... [ARG...]]  run every suite, or some with arguments for their runner:
                             unit, lit, unit-sanitize, lit-sanitize, python
                             --full runs the long sweeps whole, not a sample of them
+  fuzz [TARGET...]          run libFuzzer on the readers of files, for --seconds N (default: 600)
   check-wheel [VENV]        build the wheel and use it with PyPI's torch, in a virtual environment
                             that is kept only if it is named
   gpu-bundle [OPTION...]    pack the CUDA tests and the benchmark for a machine with a GPU
@@ -62,6 +64,7 @@ COMMANDS: dict[str, Callable[[Path, Sequence[str]], int]] = {
     "demo": lambda prefix, arguments: _run_module(prefix, "examples.demo", arguments),
     "bench": lambda prefix, arguments: _run_module(prefix, "bench", arguments),
     "test": run_tests,
+    "fuzz": run_fuzzers,
     "check-wheel": check_wheel,
     "gpu-bundle": gpu_bundle,
     "lint": run_lint,

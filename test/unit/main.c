@@ -29,6 +29,7 @@ static struct {
     {"api", test_api, false},
     {"report", test_report, false},
     {"artifact", test_artifact, false},
+    {"fuzz_seeds", test_fuzz_seeds, false},
     {"bodies", test_bodies, false},
     {"cache", test_cache, false},
     {"session", test_session, false},

@@ -18,6 +18,7 @@
 int test_api(void);
 int test_report(void);
 int test_artifact(void);
+int test_fuzz_seeds(void);
 int test_bodies(void);
 int test_cache(void);
 int test_session(void);

@@ -1,0 +1,22 @@
+# The fuzz targets. The unit tests link them too, and compile the driver so that it cannot rot.
+file(GLOB fuzz_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
+list(FILTER fuzz_sources EXCLUDE REGEX "/driver.c$")
+set(tool_readers array array_formats elements npy pool safetensors sizes)
+list(TRANSFORM tool_readers REPLACE "(.+)" "tools/ampc/\\1.c")
+add_library(fuzz_targets OBJECT ${fuzz_sources} ${tool_readers})
+target_compile_definitions(fuzz_targets PRIVATE AMPC_TEST_ROOT="${PROJECT_SOURCE_DIR}/test")
+target_include_directories(fuzz_targets PUBLIC lib)
+target_include_directories(fuzz_targets SYSTEM PUBLIC ${JANSSON_INCLUDE_DIR})
+target_link_libraries(fuzz_targets PUBLIC runtime_objects static_llvm ${JANSSON_LIBRARY})
+add_library(fuzz_driver OBJECT ${CMAKE_CURRENT_LIST_DIR}/driver.c)
+
+target_link_libraries(ampc-unit-tests PRIVATE fuzz_targets)
+add_dependencies(ampc-unit-tests fuzz_driver)
+
+if(AMPC_FUZZ)
+  set(fuzzed_sources ${compiler_sources})
+  list(FILTER fuzzed_sources INCLUDE REGEX "^lib/(ir|mlir|passes|autodiff|training|eval)/")
+  add_executable(ampc-fuzz ${fuzzed_sources})
+  target_link_libraries(ampc-fuzz PRIVATE fuzz_driver fuzz_targets runtime_objects)
+  target_link_options(ampc-fuzz PRIVATE -fsanitize=fuzzer)
+endif()
