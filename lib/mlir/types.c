@@ -38,8 +38,7 @@ Type read_type(Bridge *bridge, MlirType type, Location where) {
          "unsupported element type: use i1, ui8, i8, i16, i32, i64, f16, bf16, f32 or f64");
   if (!mlirAttributeIsNull(mlirRankedTensorTypeGetEncoding(type)))
     fail(cx, AMPC_INVALID_INPUT, where, "a tensor type may not have an encoding");
-  if (mlirShapedTypeGetRank(type) > MAX_RANK)
-    fail(cx, AMPC_UNSUPPORTED, where, "a tensor has more than %d dimensions", MAX_RANK);
+  ENSURE(cx, mlirShapedTypeGetRank(type) <= MAX_RANK); // The screen has checked it.
   Type result = {.dtype = dtype, .rank = (int)mlirShapedTypeGetRank(type)};
   result.sizes = NEW_ARRAY(cx, const Expr *, result.rank);
   for (int d = 0; d < result.rank; d++)

@@ -16,10 +16,10 @@ func.func @f(%x: f32) { return }
 // CHECK: <stdin>:[[@LINE+1]]:{{[0-9]+}}: error: unsupported type
 func.func @f(%x: memref<4xf32>) { return }
 
-// CHECK: <stdin>:[[@LINE+1]]:{{[0-9]+}}: error: unsupported element type: use i1, ui8, i8, i16, i32, i64, f16, bf16, f32 or f64
+// CHECK: <stdin>:[[@LINE+1]]:{{[0-9]+}}: error: unsupported type or attribute 'complex<...>'
 func.func @f(%x: tensor<4xcomplex<f32>>) { return }
 
-// CHECK: <stdin>:[[@LINE+1]]:{{[0-9]+}}: error: unsupported element type
+// CHECK: <stdin>:[[@LINE+1]]:{{[0-9]+}}: error: unsupported element type: use i1, ui8, i8, i16, i32, i64, f16, bf16, f32 or f64
 func.func @f(%x: tensor<4xui16>) { return }
 
 // CHECK: <stdin>:[[@LINE+1]]:{{[0-9]+}}: error: a tensor type may not have an encoding
