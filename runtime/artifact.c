@@ -3,6 +3,7 @@
 
 #include "runtime/error.h"
 #include "runtime/program.h"
+#include "runtime/tensor.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -76,11 +77,33 @@ static ArtifactVariant choose_variant(const char *bytes, Section variants) {
   }
 }
 
-static bool data_suffices(const Plan *plan, uint64_t bytes) {
-  for (int i = 0; i < plan->ports.count; i++)
-    if (plan->ports.items[i].data_offset > (int64_t)bytes)
+// Whether the port has no value in the file, or one that lies within the first `bytes` of the data.
+static bool value_fits(const Plan *plan, int index, uint64_t bytes) {
+  const PlanPort *port = &plan->ports.items[index];
+  const PlanBuffer *buffer = &plan->buffers.items[index];
+  if (port->data_offset == -1)
+    return true;
+  int64_t sizes[2 * PLAN_MAX_RANK];
+  for (int i = 0; i < 2 * buffer->rank; i++) {
+    const PlanSize *size = &plan->sizes.items[plan->lists.items[buffer->shape + i]];
+    if (size->op != SIZE_CONSTANT || size->constant < 0)
       return false;
-  return plan->head.device != kDLCPU || (uint64_t)plan_constant_bytes(plan) <= bytes;
+    sizes[i] = size->constant;
+  }
+  DLTensor value = {.ndim = buffer->rank,
+                    .dtype = buffer->dtype,
+                    .shape = sizes,
+                    .strides = port->role == PORT_CONSTANT ? sizes + buffer->rank : NULL};
+  ByteSpan span;
+  return port->role < PORT_RESULT && tensor_span(&value, &span) &&
+         is_table((Section){(uint64_t)port->data_offset, (uint64_t)span.end}, 1, bytes);
+}
+
+static bool values_fit(const Plan *plan, bool of_constants, uint64_t bytes) {
+  for (int i = 0; i < plan->ports.count; i++)
+    if ((plan->ports.items[i].role == PORT_CONSTANT) == of_constants && !value_fits(plan, i, bytes))
+      return false;
+  return true;
 }
 
 // They end the data, and are the caller's to copy: a GPU is given only what comes before them.
@@ -94,6 +117,18 @@ static void show_initial_values(ampc_program *program) {
     if ((size_t)offset < program->data_bytes)
       program->data_bytes = (size_t)offset;
   }
+}
+
+static bool attach_data(ampc_program *program, const char *data, uint64_t bytes) {
+  const Plan *plan = &program->plan;
+  if (!values_fit(plan, false, bytes))
+    return false;
+  program->data = data;
+  program->data_bytes = bytes;
+  show_initial_values(program);
+  return values_fit(plan, true, program->data_bytes) &&
+         (plan->head.device != kDLCPU ||
+          (uint64_t)plan_constant_bytes(plan) <= program->data_bytes);
 }
 
 ampc_status ampc_program_load_memory(const void *bytes, size_t size, ampc_program **out_program) {
@@ -124,13 +159,10 @@ ampc_status ampc_program_load_memory(const void *bytes, size_t size, ampc_progra
   ampc_program *program;
   TRY(program_create(&plan, (CpuLevel)variant.level, file + variant.object.offset,
                      variant.object.bytes, &program));
-  if (!data_suffices(&program->plan, header.data.bytes)) {
+  if (!attach_data(program, file + header.data.offset, header.data.bytes)) {
     ampc_program_free(program);
     return malformed();
   }
-  program->data = file + header.data.offset;
-  program->data_bytes = header.data.bytes;
-  show_initial_values(program);
   *out_program = program;
   return AMPC_OK;
 }

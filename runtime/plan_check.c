@@ -38,12 +38,32 @@ static bool requirements_is_valid(const Plan *plan, const PlanRequirement *requi
          is_text(plan, requirement->message);
 }
 
+static bool is_dtype(DLDataType dtype) {
+  if (dtype.lanes != 1 || dtype.bits < 8 || dtype.bits > 64 || dtype.bits & (dtype.bits - 1))
+    return false;
+  switch (dtype.code) {
+  case kDLInt: return true;
+  case kDLFloat: return dtype.bits >= 16;
+  case kDLBfloat: return dtype.bits == 16;
+  default: return (dtype.code == kDLUInt || dtype.code == kDLBool) && dtype.bits == 8;
+  }
+}
+
+static bool has_negative_size(const Plan *plan, const PlanBuffer *buffer) {
+  for (int d = 0; d < buffer->rank; d++) {
+    const PlanSize *size = &plan->sizes.items[plan->lists.items[buffer->shape + d]];
+    if (size->op == SIZE_CONSTANT && size->constant < 0)
+      return true;
+  }
+  return false;
+}
+
 static bool buffers_is_valid(const Plan *plan, const PlanBuffer *buffer, int index) {
   return is_below(buffer->place, PLACE_BOUND + 1) &&
          (buffer->place <= PLACE_LATE_RESULT) == (index < plan->ports.count) &&
          is_size(plan, buffer->offset) && is_below(buffer->rank, PLAN_MAX_RANK + 1) &&
          is_list(plan, buffer->shape, 2L * buffer->rank, 0, plan->sizes.count) &&
-         buffer->dtype.bits >= 8 && buffer->dtype.bits <= 64;
+         !has_negative_size(plan, buffer) && is_dtype(buffer->dtype);
 }
 
 static bool ports_is_valid(const Plan *plan, const PlanPort *port, int index) {
@@ -114,7 +134,7 @@ bool plan_is_valid(const Plan *plan) {
   if (!is_text(plan, head->metadata) || plan->strings.items[plan->strings.count - 1] ||
       !is_size(plan, head->constant_bytes) ||
       plan->sizes.items[head->constant_bytes].op != SIZE_CONSTANT ||
-      plan->stages.count <= FIRST_STAGE ||
+      plan_constant_bytes(plan) < 0 || plan->stages.count <= FIRST_STAGE ||
       !is_below(head->argument_count, plan->ports.count + 1L) ||
       !is_below(head->max_host_tensors - 1L, plan->lists.count + 1L) ||
       plan->ports.count > plan->buffers.count || plan->symbols.count > plan->sizes.count)

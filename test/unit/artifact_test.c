@@ -117,6 +117,12 @@ static void the_checksum_is_crc32c(void **state) {
   assert_int_equal(artifact_checksum(artifact_checksum(0, "123", 3), "456789", 6), 0xe3069283);
 }
 
+static void assert_malformed(FileBytes file) {
+  ArtifactHeader *header = (ArtifactHeader *)file.bytes;
+  header->checksum = artifact_checksum(0, file.bytes + CHECKED_FROM, file.size - CHECKED_FROM);
+  assert_refused(file, AMPC_INVALID_INPUT, "malformed");
+}
+
 static void bad_tables_behind_a_good_checksum_are_refused(void **state) {
   (void)state;
   FileBytes file = sample_artifact("x86-64-v3");
@@ -134,9 +140,30 @@ static void bad_tables_behind_a_good_checksum_are_refused(void **state) {
   for (int i = 0; i < COUNT_OF(fields); i++) {
     int32_t right = *fields[i];
     *fields[i] = 1 << 30;
-    header->checksum = artifact_checksum(0, file.bytes + CHECKED_FROM, file.size - CHECKED_FROM);
-    assert_refused(file, AMPC_INVALID_INPUT, "malformed");
+    assert_malformed(file);
     *fields[i] = right;
+  }
+  free(file.bytes);
+}
+
+static void ports_must_have_a_type_and_values_inside_the_file(void **state) {
+  (void)state;
+  FileBytes file = read_whole_file(AMPC_TEST_DIR "/artifacts/version-1.ampc");
+  const ArtifactHeader *header = (ArtifactHeader *)file.bytes;
+  const ArtifactVariant *variant = (ArtifactVariant *)(file.bytes + header->variants.offset);
+  ceiling = LEVEL_V3;
+  PlanPort *ports = (PlanPort *)(file.bytes + variant->ports.offset);
+  PlanBuffer *buffers = (PlanBuffer *)(file.bytes + variant->buffers.offset);
+  for (size_t i = 0; i < variant->ports.bytes / sizeof *ports; i++) {
+    int64_t offset = ports[i].data_offset;
+    ports[i].data_offset = (int64_t)header->data.bytes - 1;
+    assert_malformed(file);
+    ports[i].data_offset = offset;
+  }
+  const DLDataType dtypes[] = {{kDLFloat, 24, 1}, {kDLFloat, 32, 2}, {kDLComplex, 64, 1}};
+  for (int i = 0; i < COUNT_OF(dtypes); i++) {
+    buffers[0].dtype = dtypes[i];
+    assert_malformed(file);
   }
   free(file.bytes);
 }
@@ -191,6 +218,7 @@ int test_artifact(void) {
       cmocka_unit_test(any_damage_is_refused),
       cmocka_unit_test(the_checksum_is_crc32c),
       cmocka_unit_test(bad_tables_behind_a_good_checksum_are_refused),
+      cmocka_unit_test_teardown(ports_must_have_a_type_and_values_inside_the_file, lift_ceiling),
       cmocka_unit_test(unaligned_memory_loads),
       cmocka_unit_test(weights_must_match),
       cmocka_unit_test(file_errors_name_the_path),
