@@ -20,20 +20,30 @@ typedef struct {
   const DLTensor *value;
 } Request;
 
+// The arguments that take the weight, or NULL.
+static const Values *find_weight(ampc_module *module, const char *name) {
+  const Graph *graph = module_entry(module);
+  Map *by_name = &module->weight_arguments;
+  for (int i = by_name->count ? graph->arguments.count : 0; i < graph->arguments.count; i++) {
+    const char *param = graph->arguments.items[i].param;
+    if (!param)
+      continue;
+    void **slot = map_slot(&module->cx, by_name, param, strlen(param));
+    Values *arguments = *slot = *slot ? *slot : NEW(&module->cx, Values);
+    PUSH(&module->cx, *arguments, graph->body.arguments.items[i]);
+  }
+  return map_find(by_name, name, strlen(name));
+}
+
 static void set_weight(void *data) {
   const Request *request = data;
   Context *cx = &request->module->cx;
   const Graph *graph = module_entry(request->module);
-  bool is_known = false;
-  for (int i = 0; i < graph->arguments.count; i++) {
-    const char *name = graph->arguments.items[i].param;
-    if (name && strcmp(name, request->text) == 0) {
-      check_weight(graph, name, graph->body.arguments.items[i]->type, request->value);
-      is_known = true;
-    }
-  }
-  if (!is_known)
+  const Values *arguments = find_weight(request->module, request->text);
+  if (!arguments)
     fail(cx, AMPC_INVALID_INPUT, NOWHERE, "the IR has no weight '%s'", request->text);
+  FOR_EACH (argument, *arguments)
+    check_weight(graph, request->text, argument->type, request->value);
   DLTensor *kept = COPY_ARRAY(cx, DLTensor, request->value, 1);
   kept->shape = COPY_ARRAY(cx, int64_t, kept->shape, kept->ndim);
   if (kept->strides)

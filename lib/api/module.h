@@ -22,6 +22,7 @@ struct ampc_module {
   LIST(ampc_tensor_info) inputs;   // Its other arguments.
   Map weights;                     // From a name to a DLTensor.
   HostFunction host;               // See ampc_analysis_set_host.
+  Map weight_arguments;            // From a name to Values. Filled when the first weight is set.
   bool runs_in_stages;             // See ampc_training_use_stages.
   bool has_failed;                 // A pass may have stopped halfway.
 };

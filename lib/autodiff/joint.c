@@ -13,6 +13,7 @@ static bool awaits_gradients(const Graph *graph) {
 
 static void drop_marks(Graph *graph, Block *block) {
   Nodes nodes = block_take_nodes(block);
+  block_reserve_nodes(graph->cx, block, nodes.count);
   FOR_EACH (node, nodes) {
     resolve_values(&node->operands);
     if (node->op == OP_DETACH || node->op == OP_CUSTOM) {

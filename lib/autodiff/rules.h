@@ -61,9 +61,9 @@ Rule find_rule(Op op); // Both are NULL if there is none.
 OperandRule *elementwise_rule(Op op);
 
 // rules_movement.c
-OperandRule pass_gradient, reshape_gradient, permute_gradient, pad_gradient, cat_gradient,
-    slice_scatter_gradient, index_put_gradient;
-NodeRule differentiate_slice, differentiate_unfold, differentiate_index;
+OperandRule pass_gradient, reshape_gradient, permute_gradient, pad_gradient, slice_scatter_gradient,
+    index_put_gradient;
+NodeRule differentiate_cat, differentiate_slice, differentiate_unfold, differentiate_index;
 
 // rules_reductions.c
 OperandRule sum_gradient, prod_gradient, extremum_gradient, cumsum_gradient, softmax_gradient,

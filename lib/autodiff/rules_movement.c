@@ -37,14 +37,16 @@ Value *pad_gradient(const Request *r) {
   return g;
 }
 
-Value *cat_gradient(const Request *r) {
-  Context *cx = r->b->graph->cx;
-  int dim = (int)r->node->attrs.dim;
-  const Expr *start = expr_int(cx, 0);
-  for (int i = 0; i < r->operand; i++)
-    start = expr_add(cx, start, node_operand(r->node, i)->type.sizes[dim]);
-  return build_slice(r->b, r->gradient, dim, start,
-                     node_operand(r->node, r->operand)->type.sizes[dim]);
+void differentiate_cat(Backward *ad, Node *node) {
+  Builder *b = backward_builder(ad);
+  int dim = (int)node->attrs.dim;
+  Value *g = gradient_of(ad, node_result(node));
+  const Expr *start = expr_int(b->graph->cx, 0);
+  FOR_EACH (part, node->operands) {
+    if (wants_gradient(ad, part))
+      add_gradient(ad, part, build_slice(b, g, dim, start, part->type.sizes[dim]));
+    start = expr_add(b->graph->cx, start, part->type.sizes[dim]);
+  }
 }
 
 // ---- Slices and windows ----

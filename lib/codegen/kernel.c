@@ -92,7 +92,7 @@ static void note_loaded(const Atom *atom, void *data) {
 
 Scalars index_inputs(const Kernel *k, const Expr *index) {
   Inputs inputs = {.k = k};
-  if (index && !index->is_size)
+  if (index && index->has_loads)
     expr_visit(k->cx, index, note_loaded, &inputs, &(Map){0});
   return inputs.found;
 }

@@ -169,9 +169,10 @@ static const Expr *lower_index(Lowering *l, const Node *node, const Value *indic
   if (node->attrs.wrap)
     x = scalar_apply(l->k, OP_WHERE, binary(l, OP_LT, x, zero), binary(l, OP_ADD, x, end), x);
   const Scalar *ok = both(l, binary(l, OP_GE, x, zero), binary(l, OP_LT, x, end));
+  const char *op = node->origin.op ? node->origin.op : node->attrs.aten;
   const char *cause =
       format_string(l->cx, "an index is out of range for a dimension of size %s in '%s'",
-                    expr_text(l->cx, size), node->attrs.aten ? node->attrs.aten : "index");
+                    expr_text(l->cx, size), op ? op : "index");
   return scalar_as_index(l->k, checked(l, node, x, ok, read.guard, 0, cause), size);
 }
 
@@ -286,7 +287,8 @@ static const Scalar *lower_value(Lowering *l, const Value *value, Read read) {
   const Scalar *x = map_find(&l->lowered, key, key_size);
   if (x)
     return x;
-  if (access_is_complete(&l->domain, read.access, value->type))
+  bool has_side_results = l->body && l->body->yields.count > 1;
+  if (has_side_results && access_is_complete(&l->domain, read.access, value->type))
     *map_slot(l->cx, &l->complete, &value->id, sizeof value->id) =
         COPY_ARRAY(l->cx, Access, &read.access, 1);
   x = lower_unseen(l, value, read);

@@ -5,7 +5,7 @@
 
 int32_t plan_string(Planner *p, const char *text) {
   int32_t start = p->plan.strings.count;
-  for (size_t i = 0; i <= strlen(text); i++)
+  for (size_t i = 0, length = strlen(text); i <= length; i++)
     PUSH(p->cx, p->plan.strings, text[i]);
   return start;
 }

@@ -31,6 +31,10 @@ Nodes block_take_nodes(Block *block) {
   return nodes;
 }
 
+void block_reserve_nodes(Context *cx, Block *block, int count) {
+  block->nodes = (Nodes){NEW_ARRAY(cx, Node *, count), 0, count};
+}
+
 void resolve_values(Values *values) {
   for (int i = 0; i < values->count; i++)
     values->items[i] = value_resolve(values->items[i]);
@@ -43,6 +47,7 @@ void replace_values(Values old, Values replacements) {
 
 void rewrite_block(Graph *graph, Block *block, NodeRewrite rewrite, void *data) {
   Nodes nodes = block_take_nodes(block);
+  block_reserve_nodes(graph->cx, block, nodes.count);
   FOR_EACH (node, nodes) {
     resolve_values(&node->operands);
     graph->cx->where = node->origin.location;

@@ -28,6 +28,9 @@ void rewrite_block(Graph *graph, Block *block, NodeRewrite rewrite, void *data);
 
 // The parts of rewrite_block, for a pass that inlines regions.
 Nodes block_take_nodes(Block *block);
+
+// Makes room in an empty block. The arena would keep every array that its list outgrows.
+void block_reserve_nodes(Context *cx, Block *block, int count);
 void resolve_values(Values *values);
 void replace_values(Values old, Values replacements);
 

@@ -84,10 +84,12 @@ static void summarize(Context *cx, Expr *e) {
       e->axes |= atom->axes;
       e->is_size &= atom->is_size;
       e->is_static &= atom->kind != ATOM_SYMBOL && (!atom->extent || atom->extent->is_static);
+      e->has_loads |= atom->kind == ATOM_LOADED;
       e->weight++;
       const Expr *operands[] = {atom->left, atom->right};
       for (int i = 0; i < 2 && operands[i]; i++) {
         e->is_static &= operands[i]->is_static;
+        e->has_loads |= operands[i]->has_loads;
         e->weight += operands[i]->weight;
         e->depth = operands[i]->depth < e->depth ? e->depth : operands[i]->depth + 1;
       }
@@ -153,8 +155,7 @@ const Expr *intern_atom(Context *cx, Atom atom) {
     AxisSet axes;
     const Expr *extent, *left, *right;
   } fields = {atom.kind, atom.number, atom.typical, atom.axes, atom.extent, atom.left, atom.right};
-  Text key = {0};
-  text_append_bytes(cx, &key, &fields, sizeof fields);
+  Text key = {(char *)&fields, sizeof fields, 0}; // Appending moves it to the arena.
   if (atom.name)
     text_append(cx, &key, "%s", atom.name);
   const Atom *known = map_find(&cx->atoms, key.items, (size_t)key.count);

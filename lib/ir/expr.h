@@ -49,6 +49,7 @@ struct Expr {
   AxisSet axes;      // Those it depends on.
   bool is_size;      // It has no axis and no loaded value.
   bool is_static;    // It has no symbol, not even in the extent of an axis.
+  bool has_loads;    // It has a loaded value.
   int depth, weight; // Of its tree.
   double estimate;   // A guess at a size, for choices that affect only speed.
 };

@@ -7,6 +7,9 @@
 // That also keeps long sums accurate.
 enum { FEW_RESULTS = 4, LONG_REDUCTION = 1 << 16, STAGE_LENGTH = 1 << 12 };
 
+// Each part of a cat is a step that lists the buffers of all, so the plan grows with their square.
+enum { MAX_CAT_PARTS = 128 };
+
 static Value *decompose(Builder *b, Node *node, void *data);
 
 // Decomposes what `expand` builds in place of `node`, and appends the parts.
@@ -72,6 +75,17 @@ static Value *reduce_in_two_stages(Builder *b, const Node *node) {
   return build_cast(b, build_reshape(b, x, type_sizes(result)), result.dtype);
 }
 
+static Value *cat_in_two_stages(Builder *b, const Node *node) {
+  Values parts = {0}, runs = {0};
+  FOR_EACH (operand, node->operands)
+    PUSH(b->graph->cx, parts, build_cast(b, operand, node_result(node)->type.dtype));
+  for (int first = 0; first < parts.count; first += MAX_CAT_PARTS) {
+    int count = parts.count - first < MAX_CAT_PARTS ? parts.count - first : MAX_CAT_PARTS;
+    PUSH(b->graph->cx, runs, build_like(b, node, (Values){parts.items + first, count, 0}));
+  }
+  return build_like(b, node, runs);
+}
+
 // `data` is the op that the node is a part of, or NULL.
 static Value *decompose(Builder *b, Node *node, void *data) {
   const Node *whole = data ? data : node;
@@ -88,6 +102,8 @@ static Value *decompose(Builder *b, Node *node, void *data) {
       return matmul_of_matrices(b, node);
     return split_deep_product(b, node);
   }
+  if (node->op == OP_CAT && node->operands.count > MAX_CAT_PARTS)
+    return expand_fully(b, node, cat_in_two_stages, data);
   if (node->op == OP_INDEX_PUT && node->attrs.accumulate &&
       dtype_is_low(node_result(node)->type.dtype))
     return accumulate_wide(b, node);

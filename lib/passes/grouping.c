@@ -13,6 +13,7 @@ enum {
   MAX_DEPTH = 150,
   MAX_REDUCTIONS = 16,   // Each keeps its total in registers.
   MAX_INLINED_PARTS = 3, // Each element of a cat inside a kernel evaluates all of its parts.
+  FEW_DEMANDS = 8,
 };
 
 typedef struct {
@@ -135,16 +136,29 @@ static void gather_facts(Grouping *g) {
 
 // ---- Adding a node to a group ----
 
-static void add_demand(Grouping *g, const Value *value, Demand demand) {
+static bool same_demand(Demand a, Demand b) {
+  for (int d = 0; d < a.access.rank; d++)
+    if (a.access.index[d] != b.access.index[d])
+      return false;
+  return a.group == b.group && a.access.position == b.access.position;
+}
+
+// Most values have a few demands, which are not worth an entry in the map.
+static bool is_new_demand(Grouping *g, const Value *value, Demand demand) {
+  const Facts *facts = facts_of(g, value);
+  for (int i = 0; i < facts->demands.count && i < FEW_DEMANDS; i++)
+    if (same_demand(facts->demands.items[i], demand))
+      return false;
+  if (facts->demands.count < FEW_DEMANDS)
+    return true;
   intptr_t key[3 + MAX_RANK] = {value->id, demand.group->position, demand.access.position};
   for (int d = 0; d < demand.access.rank; d++)
     key[3 + d] = demand.access.index[d]->id;
   void **known =
       map_slot(g->cx, &g->known_demands, key, (size_t)(3 + demand.access.rank) * sizeof *key);
-  if (!*known) {
-    *known = g;
-    PUSH(g->cx, facts_of(g, value)->demands, demand);
-  }
+  bool is_new = !*known;
+  *known = g;
+  return is_new;
 }
 
 // Stand-ins for the indices that a gather reads.
@@ -175,7 +189,8 @@ static void add_member(Grouping *g, Node *node, Demand demand) {
                    demand.depth + 1};
     if ((node->op == OP_CAT || node->op == OP_PAD) && elements(g, operand) > 0)
       next.spread *= elements(g, node_result(node)) / elements(g, operand);
-    add_demand(g, operand, next);
+    if (is_new_demand(g, operand, next))
+      PUSH(g->cx, facts_of(g, operand)->demands, next);
   }
 }
 

@@ -34,6 +34,7 @@ const Pass *find_pass(const char *name) {
 
 static void inline_fusions(Context *cx, Block *block) {
   Nodes nodes = block_take_nodes(block);
+  block_reserve_nodes(cx, block, nodes.count);
   FOR_EACH (node, nodes) {
     resolve_values(&node->operands);
     if (node->op != OP_FUSION) {

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 bool count_elements(Array *array) {
@@ -143,6 +144,23 @@ const Array *find_array(Arrays arrays, const char *name) {
     if (arrays.items[i].name && strcmp(arrays.items[i].name, name) == 0)
       return &arrays.items[i];
   return NULL;
+}
+
+static int compare_names(const void *left, const void *right) {
+  const Array *a = left, *b = right;
+  return strcmp(a->name ? a->name : "", b->name ? b->name : "");
+}
+
+void sort_arrays(Arrays arrays) {
+  if (arrays.count)
+    qsort(arrays.items, arrays.count, sizeof *arrays.items, compare_names);
+}
+
+const Array *find_sorted_array(Arrays arrays, const char *name) {
+  const Array *found = arrays.count ? bsearch(&(Array){.name = name}, arrays.items, arrays.count,
+                                              sizeof *found, compare_names)
+                                    : NULL;
+  return found && found->name ? found : NULL;
 }
 
 const char *array_type_text(Pool *pool, const Array *array) {

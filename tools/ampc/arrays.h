@@ -77,6 +77,8 @@ DLTensor tensor_from_array(Pool *pool, Array array, bool is_written);
 Array array_from_tensor(const char *name, const DLTensor *tensor);
 
 const Array *find_array(Arrays arrays, const char *name);
+void sort_arrays(Arrays arrays); // By name.
+const Array *find_sorted_array(Arrays arrays, const char *name);
 const char *array_type_text(Pool *pool, const Array *array); // As in "float32[2, 3]".
 
 // ---- npy.c, safetensors.c and array_formats.c. Parsed arrays point into `file`. ----
