@@ -54,6 +54,15 @@ const WrittenCase reduced_cases[] = {
        return %y : tensor<20x20xf32>
      }), 0},
 
+    // A product is the same on every row, which its epilogue is not.
+    {MLIR(func.func @main(%row: tensor<1x16xf32>, %w: tensor<16x16xf32>,
+                          %z: tensor<20x16xf32>) -> tensor<20x16xf32> {
+       %x = "amp.expand"(%row) {shape = [20, 16]} : (tensor<1x16xf32>) -> tensor<20x16xf32>
+       %p = "amp.mm"(%x, %w) : (tensor<20x16xf32>, tensor<16x16xf32>) -> tensor<20x16xf32>
+       %y = "amp.mul"(%p, %z) : (tensor<20x16xf32>, tensor<20x16xf32>) -> tensor<20x16xf32>
+       return %y : tensor<20x16xf32>
+     }), 0},
+
     {0},
 };
 // clang-format on

@@ -35,10 +35,18 @@ int fitting_lanes(const Expr *extent, int most) {
   return most;
 }
 
+// The body provides a dot's value, even if that is the same on every row.
 static void hoist_invariants(Emitter *e, const Walk *walk) {
-  FOR_EACH (s, e->k->scalars)
-    if (walk->is_needed[s->id] && !(s->axes & ~e->scope.bound))
+  FOR_EACH (s, e->k->scalars) {
+    if (!walk->is_needed[s->id] || s->axes & ~e->scope.bound || scalar_is_reduction(s))
+      continue;
+    Scalars inputs = scalar_inputs(e->k, s);
+    bool is_ready = true;
+    FOR_EACH (input, inputs)
+      is_ready &= e->scope.scalars[input->id] != NULL;
+    if (is_ready)
       emit_scalar(e, s);
+  }
 }
 
 // ---- The vector axis ----
