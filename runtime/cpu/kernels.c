@@ -1,5 +1,6 @@
 #include "runtime/cpu/kernels.h"
 
+#include "runtime/cpu/team.h"
 #include "runtime/error.h"
 
 #include <omp.h>
@@ -57,9 +58,10 @@ ampc_status run_kernels(const KernelCall *kernels, Range steps) {
   bool is_parallel = false;
   for (int s = steps.first; s < steps.end && !is_parallel; s++)
     is_parallel = count_parts(call, s, call->threads) > 1;
-  if (is_parallel) {
+  int threads = is_parallel ? team_size(call->threads) : 1;
+  if (threads > 1) {
     // Always the same team: OpenMP would otherwise stop and start threads.
-#pragma omp parallel num_threads(call->threads)
+#pragma omp parallel num_threads(threads)
     run_share(kernels, steps, omp_get_thread_num(), omp_get_num_threads(), &failure);
   } else {
     run_share(kernels, steps, 0, 1, &failure);

@@ -95,7 +95,14 @@ static ampc_status load_driver(void) {
 static ampc_status load_status;
 static char load_error[MAX_ERROR_BYTES];
 
+static bool is_inherited;
+
+static void note_fork(void) { is_inherited = true; }
+
+bool cuda_is_inherited(void) { return is_inherited; }
+
 static void load_once(void) {
+  (void)pthread_atfork(NULL, NULL, note_fork);
   load_status = load_driver();
   if (load_status != AMPC_OK)
     (void)snprintf(load_error, sizeof load_error, "%s", ampc_last_error());
@@ -103,6 +110,10 @@ static void load_once(void) {
 
 ampc_status cuda_driver(const CudaDriver **out_driver) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
+  *out_driver = NULL;
+  if (is_inherited)
+    return set_error(AMPC_UNSUPPORTED, "error: cannot use CUDA in a process that was forked after "
+                                       "its parent had used it; spawn the process instead");
   pthread_once(&once, load_once);
   *out_driver = load_status == AMPC_OK ? &driver : NULL;
   return load_status == AMPC_OK ? AMPC_OK : set_error(load_status, "%s", load_error);

@@ -66,6 +66,10 @@ typedef struct {
 // Loads and starts the driver. The outcome of the first call stands for the life of the process.
 ampc_status cuda_driver(const CudaDriver **out_driver);
 
+// Whether the driver was started before a fork made this process. Every device is then refused, and
+// what the parent made must be left alone: one of its other threads may have held a lock.
+bool cuda_is_inherited(void);
+
 // AMPC_OK, or a failure that reads "cannot <action>: <cause>". The driver must have been loaded.
 ampc_status cuda_status(CUresult result, const char *action);
 

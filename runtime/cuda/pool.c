@@ -130,6 +130,8 @@ static void unlock(Pool *pool) {
 
 static void deallocate(void *context, void *memory) {
   Pool *pool = context;
+  if (cuda_is_inherited())
+    return;
   pthread_mutex_lock(&pool->lock);
   size_t i = --pool->used;
   while (pool->blocks[i].start != (CUdeviceptr)memory)

@@ -141,7 +141,7 @@ static ampc_status fill(const ampc_program *program, CUstream stream, LoadedProg
   return lane_create(loaded->gpu, plan, &loaded->lane);
 }
 
-// If the device cannot be entered, the process is ending or is a fork, and holds nothing on it.
+// If the device cannot be entered, the process is ending, and holds nothing on it.
 static void unload(LoadedProgram *loaded) {
   const CudaDevice *gpu;
   bool is_entered = cuda_enter(loaded->gpu->ordinal, &gpu) == AMPC_OK;
@@ -197,7 +197,7 @@ ampc_status cuda_program_load(const ampc_program *program, int ordinal, CUstream
 void cuda_program_free(CudaProgram *cuda) {
   if (!cuda)
     return;
-  for (int i = 0; i < CUDA_MAX_DEVICES; i++)
+  for (int i = 0; i < CUDA_MAX_DEVICES && !cuda_is_inherited(); i++)
     if (cuda->loaded[i])
       unload(cuda->loaded[i]);
   pthread_mutex_destroy(&cuda->loading);

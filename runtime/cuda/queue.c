@@ -68,6 +68,8 @@ static void leave(Device *device) { cuda_leave(((Queue *)device)->gpu); }
 
 static void close_queue(Device *device) {
   Queue *queue = (Queue *)device;
+  if (cuda_is_inherited())
+    return;
   bool is_entered = cuda_enter(queue->gpu->ordinal, &(const CudaDevice *){NULL}) == AMPC_OK;
   if (is_entered)
     cuda_drain(queue->gpu);

@@ -2,6 +2,7 @@
 #include "runtime/scaler/backend.h"
 
 #include "runtime/cpu/features.h"
+#include "runtime/cpu/team.h"
 #include "runtime/scaler/cpu/vectors.h"
 
 #include <omp.h>
@@ -120,8 +121,9 @@ static ampc_status unscale(const ampc_scaler_device *device, const Gradient *gra
              .factor = device->inverse_scale ? *device->inverse_scale : 1};
   for (size_t i = 0; i < count; i++)
     job.cost += gradient_bytes(&gradients[i]) + TENSOR_COST;
-  int threads = device->threads ? device->threads : omp_get_max_threads();
-  if (threads > 1 && job.cost >= MIN_PARALLEL_BYTES) {
+  int wanted = device->threads ? device->threads : omp_get_max_threads();
+  int threads = job.cost >= MIN_PARALLEL_BYTES ? team_size(wanted) : 1;
+  if (threads > 1) {
     // Always the whole team: OpenMP would otherwise stop and start threads.
 #pragma omp parallel num_threads(threads)
     unscale_share(&job, omp_get_thread_num(), omp_get_num_threads());
