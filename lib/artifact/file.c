@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -31,13 +32,18 @@ static int finish(int file, bool is_written) {
   return file >= 0 && close(file) != 0 && !error ? errno : error;
 }
 
-// The file gets its name only when it is complete, so a killed process leaves nothing behind.
-static int write_unnamed(const char *directory, const char *name, const Piece *pieces, int count) {
-  int file = open(directory, O_TMPFILE | O_WRONLY | O_CLOEXEC, READ_AND_WRITE);
+static bool give_name(int file, const char *name) {
   char self[64];
   (void)snprintf(self, sizeof self, "/proc/self/fd/%d", file);
-  return finish(file, file >= 0 && write_pieces(file, pieces, count) && fdatasync(file) == 0 &&
-                          linkat(AT_FDCWD, self, AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0);
+  return linkat(AT_FDCWD, self, AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
+}
+
+// Returns the thread's mask as it was.
+static sigset_t hold_back_signals(void) {
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, &before);
+  return before;
 }
 
 static int write_named(const char *name, const Piece *pieces, int count) {
@@ -68,8 +74,12 @@ int replace_file(const char *path, const Piece *pieces, int count) {
                  atomic_fetch_add(&writes, 1));
   unlink(temporary); // Only a dead process with the same id can have left one.
 
-  int error = write_unnamed(directory, temporary, pieces, count);
-  if (error && error != ENOSPC && error != EFBIG)
+  // The file gets a name only when it is complete, so a killed process leaves nothing behind.
+  int file = open(directory, O_TMPFILE | O_WRONLY | O_CLOEXEC, READ_AND_WRITE);
+  bool is_written = file >= 0 && write_pieces(file, pieces, count) && fdatasync(file) == 0;
+  sigset_t mask = hold_back_signals(); // For as long as the temporary name exists.
+  int error = finish(file, is_written && give_name(file, temporary));
+  if (error && error != ENOSPC && error != EDQUOT && error != EFBIG)
     error = write_named(temporary, pieces, count);
   if (!error && exists)
     (void)chmod(temporary, existing.st_mode & ACCESSPERMS);
@@ -77,7 +87,8 @@ int replace_file(const char *path, const Piece *pieces, int count) {
     error = errno;
   if (error)
     unlink(temporary);
-  else
+  pthread_sigmask(SIG_SETMASK, &mask, NULL);
+  if (!error)
     sync_directory(directory);
   return error;
 }

@@ -3,9 +3,8 @@
 import contextlib
 import dataclasses
 import os
-import secrets
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +16,7 @@ from ampc import _capture, _dims, _library, _shapes, _standalone, _steps, _struc
 from ampc._dims import Axis, Dims, Point
 from ampc._errors import Error, FallbackWarning
 from ampc._extern import Extern
+from ampc._files import replacing
 from ampc._ir import Place
 from ampc._named_sizes import NamedSymbols
 from ampc._options import Options
@@ -62,10 +62,11 @@ def export(
     options.require_matches(_library.Module(text, ()))
     for warning, category in exporter.warnings.items():
         warnings.warn(f"ampc: {warning}", category, stacklevel=2)
-    with replacing(ir_path) as ir, replacing(ir_path.with_suffix(".safetensors")) as weights:
+    with replacing(ir_path) as ir:
         ir.write_text(text, encoding="ascii")
-        safetensors.torch.save_file(exporter.weights.stored(), weights, {"format": "pt"})
-        weights.chmod(ir.stat().st_mode)  # safetensors ignores the umask.
+        with replacing(ir_path.with_suffix(".safetensors")) as weights:
+            safetensors.torch.save_file(exporter.weights.stored(), weights, {"format": "pt"})
+            weights.chmod(ir.stat().st_mode)  # safetensors ignores the umask.
 
 
 def example_of(model: Any, inputs: Any, kwargs: Mapping[str, Any]) -> Example:
@@ -118,16 +119,6 @@ def _run(
         with contextlib.suppress(Error):
             return exporter, exporter.run(policy=policy)
         raise
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    try:
-        yield temporary
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 class _Exporter:

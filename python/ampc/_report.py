@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ampc import _library
-from ampc._export import replacing
+from ampc._files import replacing
 
 
 class Report:

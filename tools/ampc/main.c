@@ -31,6 +31,7 @@ static void print_help(void) {
 }
 
 static ExitStatus run_subcommand(const Subcommand *subcommand, char **words) {
+  end_between_writes();
   Pool pool = {0};
   Arguments arguments = {pool_format(&pool, "ampc %s", subcommand->name), words, EXIT_OK};
   ExitStatus status = subcommand->run(&pool, &arguments);
@@ -42,11 +43,11 @@ int main(int argc, char **argv) {
   Arguments arguments = {"ampc", argv + (argc > 0), EXIT_OK};
   if (take_help(&arguments)) {
     print_help();
-    return EXIT_OK;
+    return (int)flush_output();
   }
   if (take_flag(&arguments, "--version")) {
     puts("ampc " AMPC_VERSION);
-    return EXIT_OK;
+    return (int)flush_output();
   }
   for (const Subcommand *subcommand = subcommands; subcommand->name; subcommand++)
     if (take_flag(&arguments, subcommand->name))

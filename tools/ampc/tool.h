@@ -76,6 +76,14 @@ ExitStatus report_at(const char *place, ampc_status status);
 // Valid UTF-8 with no control characters: other bytes are spelled as in "\x1b".
 const char *printable(Pool *pool, const char *text);
 
+// ---- signals.c ----
+
+// Has a hang-up, Ctrl-C or SIGTERM end the process only when it has no temporary file.
+void end_between_writes(void);
+
+void handle_signal(int number, void (*handler)(int number)); // One that is ignored stays so.
+void end_by_signal(int number);
+
 // ---- progress_bar.c ----
 
 bool errors_go_to_terminal(void); // One that can redraw a line.

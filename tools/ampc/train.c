@@ -162,13 +162,6 @@ static volatile sig_atomic_t caught_signal;
 
 static void catch_signal(int number) { caught_signal = number; }
 
-// A signal that the caller ignores stays ignored.
-static void stop_gently_on(int number) {
-  struct sigaction action = {.sa_handler = catch_signal, .sa_flags = SA_RESTART}, before;
-  if (sigaction(number, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
-    sigaction(number, &action, NULL);
-}
-
 static ExitStatus take_step(Run *run) {
   Progress *p = &run->progress;
   int64_t rows = select_batch(&run->data, p->step, run->request->model.inputs);
@@ -217,8 +210,8 @@ static ExitStatus train(Run *run) {
   Request *request = run->request;
   const Progress *p = &run->progress;
   ExitStatus status = open_log(&request->log, p->step);
-  stop_gently_on(SIGINT);
-  stop_gently_on(SIGTERM);
+  handle_signal(SIGINT, catch_signal);
+  handle_signal(SIGTERM, catch_signal);
   if (status == EXIT_OK)
     status = take_steps(run);
   if (status == EXIT_OK && p->step < p->steps) {
@@ -249,7 +242,7 @@ ExitStatus run_train(Pool *pool, Arguments *arguments) {
   stop_trainer(&run.trainer);
   unload_model(&request.model);
   // Ending by the signal tells a shell to stop its script too.
-  if (caught_signal && signal(caught_signal, SIG_DFL) != SIG_ERR)
-    raise(caught_signal);
+  if (caught_signal)
+    end_by_signal(caught_signal);
   return status;
 }

@@ -49,7 +49,14 @@ ExitStatus log_step(Log *log, int64_t step, int64_t epoch, Outcome outcome) {
     return EXIT_OK;
   fprintf(log->file, "%" PRId64 ",%" PRId64 ",%.9g,%.17g,%.9g,%d\n", step, epoch,
           plain(outcome.loss), outcome.scale, plain(outcome.gradient_norm), outcome.is_skipped);
-  return fflush(log->file) == 0 ? EXIT_OK : cannot_write(log);
+  if (fflush(log->file) == 0)
+    return EXIT_OK;
+  ExitStatus status = cannot_write(log);
+  // Half a number would pass for a whole one.
+  if (log->file != stdout && ftruncate(fileno(log->file), kept_bytes(log->path, step)) != 0 &&
+      errno != EINVAL)
+    report_note(log->path, "its last line may be cut short");
+  return status;
 }
 
 ExitStatus sync_log(Log *log) {
