@@ -60,7 +60,8 @@ static ampc_status call_host(const Call *call, int64_t id, int operand_count, in
                              const char *name) {
   if (!call->host)
     return set_error(AMPC_UNSUPPORTED, "%s needs a host to run it", name);
-  if (call->host(id, call->tensors, operand_count, call->tensors + operand_count, result_count))
+  DLTensor *results = call->tensors + operand_count;
+  if (call->host(&(HostRequest){id, call->tensors, results, operand_count, result_count}))
     return set_error(AMPC_HOST_FAILED, "%s failed in the host", name);
   for (int i = operand_count; call->program->cuda && i < operand_count + result_count; i++)
     if ((uintptr_t)call->tensors[i].data % HOST_RESULT_ALIGNMENT)

@@ -16,6 +16,13 @@ typedef union {
   int64_t value;
 } FrameWord;
 
+typedef struct {
+  int64_t id;
+  const DLTensor *operands;
+  DLTensor *results;
+  int operand_count, result_count;
+} HostRequest;
+
 // Carries out the `amp.extern` with this `id` and returns 0, or nonzero to fail the call. Operands
 // are strided and valid until it returns. Each result comes with its dtype, ndim and shape, with -1
 // for a size that the extern defines. The host fills in those, and `data`: row-major memory that
@@ -23,8 +30,7 @@ typedef union {
 //
 // A result whose size depends on an extern has no address in the frame. The host is asked for it
 // with `id` = -1 - (its position), no operands and one result, whose `data` it sets.
-typedef int (*HostFunction)(int64_t id, const DLTensor *operands, int operand_count,
-                            DLTensor *results, int result_count);
+typedef int (*HostFunction)(const HostRequest *request);
 
 // What the prologue computed from one set of frozen weights. Many threads may share it.
 typedef struct Constants Constants;

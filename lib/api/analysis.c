@@ -1,5 +1,6 @@
 #include "api/analysis.h"
 
+#include "api/entry.h"
 #include "mlir/import.h"
 #include "runtime/error.h"
 
@@ -47,7 +48,7 @@ ampc_status run_analysis(const ampc_module *module, const char *name, Analysis *
   Run run = {module, name, analysis, data, .report = calloc(1, sizeof(ampc_report))};
   if (!run.report)
     return set_error(AMPC_OUT_OF_MEMORY, "error: out of memory");
-  ampc_status status = context_try(&run.scratch, write_draft, &run);
+  ampc_status status = enter_compiler(&run.scratch, write_draft, &run);
   if (status == AMPC_OK)
     status = context_try(&run.report->cx, keep_draft, &run);
   context_clear(&run.scratch);

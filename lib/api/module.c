@@ -1,6 +1,7 @@
 // Parsing a module and running passes on it.
 #include "api/module.h"
 
+#include "api/entry.h"
 #include "mlir/import.h"
 #include "passes/patterns.h"
 #include "passes/pipeline.h"
@@ -15,7 +16,7 @@ ampc_status module_try(ampc_module *module, void (*body)(void *data), void *data
     return set_error(AMPC_INVALID_INPUT, "error: the module is NULL");
   if (module->has_failed)
     return set_error(AMPC_INVALID_INPUT, "error: an earlier call failed on this module; free it");
-  ampc_status status = context_try(&module->cx, body, data);
+  ampc_status status = enter_compiler(&module->cx, body, data);
   module->has_failed = status != AMPC_OK;
   return status;
 }

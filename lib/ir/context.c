@@ -1,5 +1,6 @@
 #include "ir/context.h"
 
+#include "ir/stop.h"
 #include "runtime/error.h"
 
 #include <limits.h>
@@ -47,6 +48,13 @@ void fail_unless_ok(Context *cx, ampc_status status) {
     cx->status = status;
     longjmp(*cx->recovery, 1);
   }
+}
+
+_Thread_local const atomic_bool *stop_request;
+
+void fail_if_stopped(Context *cx) {
+  if (is_stopped(stop_request))
+    fail(cx, AMPC_HOST_FAILED, NOWHERE, "the compilation was interrupted");
 }
 
 char *message_at(Context *cx, Location where, const char *cause) {
@@ -102,6 +110,7 @@ void *allocate(Context *cx, size_t count, size_t size) {
     out_of_memory(cx);
   struct Chunk *chunk = cx->chunks;
   if (!chunk || chunk->used + bytes > chunk->capacity) {
+    fail_if_stopped(cx);
     size_t capacity = bytes > CHUNK_BYTES ? bytes : CHUNK_BYTES;
     chunk = calloc(1, sizeof *chunk + capacity);
     if (!chunk)

@@ -140,6 +140,12 @@ static void read_entry(Reader *r, const char *word, const json_t *json) {
   }
 }
 
+// Jansson may call a lack of memory bad input, but leaves malloc's errno.
+static void require_memory(Context *cx) {
+  if (errno == ENOMEM)
+    fail(cx, AMPC_OUT_OF_MEMORY, NOWHERE, "out of memory for a policy file");
+}
+
 static _Noreturn void fail_to_parse(Reader *r, const json_error_t *error) {
   const char *end = r->at + error->position, *hint = "";
   while (r->at + 1 < end)
@@ -165,9 +171,12 @@ void read_policy_text(Context *cx, Options *options, const char *file, const cha
   if (strncmp(r.at, utf8_mark, strlen(utf8_mark)) == 0)
     r.at += strlen(utf8_mark);
   json_error_t error;
+  errno = 0;
   json_t *root = json_loads(r.at, JSON_REJECT_DUPLICATES, &error);
-  if (!root)
+  if (!root) {
+    require_memory(cx);
     fail_to_parse(&r, &error);
+  }
   context_defer(cx, release_json, root);
 
   // A later version may have other keys, so it is refused first.
@@ -207,13 +216,16 @@ void read_policy_file(Context *cx, Options *options, const char *path) {
 static void write_list(Context *cx, Text *text, Key key, Strings items) {
   text_append(cx, text, ",\n  \"%s\": [", keys[key]);
   for (int i = 0; i < items.count; i++) {
+    size_t room = strlen(items.items[i]) * strlen("\\u0000") + strlen("\"\"");
+    char *quoted = allocate(cx, room + 1, 1);
+    errno = 0;
     json_t *string = json_string(items.items[i]);
-    if (!string)
+    size_t size = string ? json_dumpb(string, quoted, room, JSON_ENCODE_ANY) : 0;
+    json_decref(string);
+    if (!size) {
+      require_memory(cx);
       fail(cx, AMPC_INVALID_INPUT, NOWHERE, "a policy file cannot hold a name that is not UTF-8");
-    context_defer(cx, release_json, string);
-    size_t size = json_dumpb(string, NULL, 0, JSON_ENCODE_ANY);
-    char *quoted = allocate(cx, size + 1, 1);
-    json_dumpb(string, quoted, size, JSON_ENCODE_ANY);
+    }
     text_append(cx, text, "%s\n    %s", i ? "," : "", quoted);
   }
   text_append(cx, text, items.count ? "\n  ]" : "]");

@@ -78,7 +78,8 @@ static Outcomes choose_samples(ampc_numerics *check, const Snapshot *snapshot) {
   Style best_style = STYLE_COUNT;
   int64_t fewest = INT64_MAX;
   ampc_status status = AMPC_OK;
-  for (Style style = 0; style < STYLE_COUNT && fewest > 0; style++) {
+  for (Style style = 0; style < STYLE_COUNT && fewest > 0 && status != AMPC_OUT_OF_MEMORY;
+       style++) {
     check->samples.style = style;
     status = run_snapshot(snapshot, &check->samples, RUN_LIMITED, &outcomes);
     if (status == AMPC_OK && count_not_finite(outcomes) < fewest) {
@@ -87,12 +88,18 @@ static Outcomes choose_samples(ampc_numerics *check, const Snapshot *snapshot) {
       best_style = style;
     }
   }
-  if (best_style == STYLE_COUNT)
+  if (best_style == STYLE_COUNT || status == AMPC_OUT_OF_MEMORY)
     fail(cx, status, NOWHERE,
          "--check-numerics cannot run the program on its inputs; --dim and --input choose them\n%s",
          ampc_last_error());
   check->samples.style = best_style;
   return best;
+}
+
+// The program as it was may well fail on these inputs, and then has no outcomes.
+static void rerun_last(ampc_numerics *check, RunKind kind, Outcomes *out_outcomes) {
+  ampc_status status = run_snapshot(&check->last, &check->samples, kind, out_outcomes);
+  fail_unless_ok(&check->module->cx, status == AMPC_OUT_OF_MEMORY ? status : AMPC_OK);
 }
 
 // ---- Judging a pass ----
@@ -116,7 +123,7 @@ static double allowance(Review *r, const Outcome *was, double error) {
   if (error <= least)
     return least;
   if (!r->has_nudged) // If this fails, there is no more to allow.
-    run_snapshot(&check->last, &check->samples, RUN_NUDGED, &r->nudged);
+    rerun_last(check, RUN_NUDGED, &r->nudged);
   r->has_nudged = true;
   const Outcome *nudged = find_outcome(r->nudged, was->name);
   double noise = nudged ? distance(&check->module->cx, &was->tensor, &nudged->tensor).error : 0;
@@ -181,7 +188,7 @@ static void review(void *data) {
   Outcomes after;
   if (check->last.is_undecided) {
     after = choose_samples(check, &next);
-    run_snapshot(&check->last, &check->samples, RUN_PLAIN, &check->outcomes);
+    rerun_last(check, RUN_PLAIN, &check->outcomes);
   } else {
     if (!check->has_run)
       check->outcomes = choose_samples(check, &check->last);

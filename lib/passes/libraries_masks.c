@@ -89,7 +89,8 @@ void fold_causal_masks(Graph *graph, Block *block) {
       q = COPY_ARRAY(graph->cx, Question, &((Question){graph, block, mask, false}), 1);
       *map_slot(graph->cx, &questions, &mask->id, sizeof mask->id) = q;
       // A mask that fails, as with an index out of range, is left for the call to report.
-      (void)context_try(graph->cx, answer, q);
+      ampc_status status = context_try(graph->cx, answer, q);
+      fail_unless_ok(graph->cx, status == AMPC_OUT_OF_MEMORY ? status : AMPC_OK);
     }
     if (q->is_causal) {
       node->operands.count = MASK;

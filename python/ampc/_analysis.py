@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 
 from ampc import _capture, _dims, _export, _library
+from ampc._callbacks import host_function
 from ampc._device import Device
 from ampc._errors import Error
 from ampc._extern import Extern
 from ampc._host import Graphs, Host
-from ampc._library import DLTensor
+from ampc._library import DLTensor, HostRequest
 from ampc._options import Options
 from ampc._weights import modules_of
 
@@ -82,12 +83,16 @@ class Subject:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """Serves the ops that fall back to PyTorch, and passes on what one of them raises."""
-        serve = _library.HostFunction(self._fallbacks.serve)
+        errors: list[BaseException] = []
+        serve = host_function(self._fallbacks.serve, errors)
         _library.function("ampc_analysis_set_host")(self.module.handle, serve)
         try:
             yield
-        except Error as error:
-            raise self._fallbacks.error or error from None
+        except Error:
+            if not errors:
+                raise
+        if errors:
+            raise errors.pop()
 
 
 class _Fallbacks:
@@ -98,9 +103,9 @@ class _Fallbacks:
         self._graphs: Graphs = {}
         # A host holds its results. One run may call an extern and its float32 twin.
         self._hosts: list[deque[Host]] = [deque(maxlen=2) for _ in externs]
-        self.error: BaseException | None = None
 
-    def serve(self, id: int, operands: Any, operand_count: int, results: Any, count: int) -> int:
+    def serve(self, request: HostRequest) -> None:
+        id = request.id
         is_random = torch.Tag.nondeterministic_seeded in getattr(
             self._externs[id].target, "tags", ()
         )
@@ -109,9 +114,7 @@ class _Fallbacks:
         with torch.random.fork_rng(devices=[], enabled=is_random):
             if is_random:
                 torch.default_generator.manual_seed(id)
-            status = host.serve(id, operands, operand_count, results, count)
-        self.error = host.error
-        return status
+            host.serve(request)
 
 
 class _WideHost(Host):

@@ -3,23 +3,20 @@
 import atexit
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from ampc import _cuda, _library, _torch
+from ampc._callbacks import Allocate, host_function, lend, lender
 from ampc._errors import Error, UnsupportedGraph
-
-Allocate = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor]
 
 
 class Served(Protocol):
     """A host for a program's externs."""
 
-    serve: Callable[..., int]
-    error: BaseException | None
+    def serve(self, request: _library.HostRequest) -> None: ...
 
 
 def choose(device: torch.device) -> "Device":
@@ -60,19 +57,21 @@ class Device:
     def launch(
         self, code: _library.Program, constants: Any, frame: bytes, host: Served | None
     ) -> None:
-        serve = host and _library.HostFunction(host.serve)
-        if self._launch(code.handle, constants.handle, frame, torch.get_num_threads(), serve):
-            raise (host and host.error) or Error(_library.last_error())
+        errors: list[BaseException] = []
+        serve, threads = host and host_function(host.serve, errors), torch.get_num_threads()
+        if self._launch(code.handle, constants.handle, frame, threads, serve) or errors:
+            raise _failure(errors)
 
     def launch_borrowing(
         self, code: _library.Program, constants: Any, frame: bytes, host: Served | None
     ) -> None:
         """Takes the working memory from PyTorch, which has it back for the gradients."""
-        loan = _Loan(self.allocate, self.address, [])
-        serve = host and _library.HostFunction(host.serve)
+        errors: list[BaseException] = []
+        loan = lender(self.allocate, self.address, errors)
+        serve = host and host_function(host.serve, errors)
         start = code.handle, constants.handle, frame
-        if self._launch_borrowing(*start, torch.get_num_threads(), _lend, loan, serve):
-            raise loan.error or (host and host.error) or Error(_library.last_error())
+        if self._launch_borrowing(*start, torch.get_num_threads(), lend, loan, serve) or errors:
+            raise _failure(errors)
 
 
 def copied(x: Tensor, allocate: Allocate) -> Tensor:
@@ -85,26 +84,9 @@ def copied(x: Tensor, allocate: Allocate) -> Tensor:
     return copy
 
 
-@dataclass
-class _Loan:
-    """The working memory of one launch. PyTorch reuses it only behind the work on its stream."""
-
-    allocate: Allocate
-    address: Callable[[Tensor], int]
-    tensors: list[Tensor]
-    error: BaseException | None = None
-
-
-def _allocate_for(loan: _Loan, size: int, _alignment: int) -> int:
-    try:
-        loan.tensors.append(loan.allocate((size,), (1,), torch.uint8))
-    except BaseException as error:  # It cannot pass through C, so the caller raises it again.
-        loan.error = error
-        return 0
-    return loan.address(loan.tensors[-1])
-
-
-_lend = _library.LendMemory(_allocate_for)
+def _failure(errors: list[BaseException]) -> BaseException:
+    """Why a launch failed: what a callback raised, or else what the runtime says."""
+    return errors.pop() if errors else Error(_library.last_error())
 
 
 class Gpu(Device):
@@ -124,25 +106,30 @@ class Gpu(Device):
 
     def prepare(self, code: _library.Program, frame: bytes) -> Tensor:
         _loaded[code] = self
-        loan = _Loan(self.allocate, self.address, [])
+        errors: list[BaseException] = []
+        loan = lender(self.allocate, self.address, errors)
         constants = self.allocate((code.constant_bytes(),), (1,), torch.uint8)
-        place = self.card.ordinal, self.card.stream(), _lend, loan
+        place = self.card.ordinal, self.card.stream(), lend, loan
         try:
             _library.call(
                 "ampc_launch_cuda_prepare", code.handle, self.address(constants), frame, *place
             )
-        except Error as error:
-            raise loan.error or error from None
+        except Error:
+            if not errors:
+                raise
+        if errors:
+            raise errors.pop()
         return constants
 
     def launch(
         self, code: _library.Program, constants: Any, frame: bytes, host: Served | None
     ) -> None:
-        card, loan = self.card, _Loan(self.allocate, self.address, [])
-        serve = host and _library.HostFunction(host.serve)
+        errors: list[BaseException] = []
+        card, loan = self.card, lender(self.allocate, self.address, errors)
+        serve = host and host_function(host.serve, errors)
         start = code.handle, self.address(constants), frame
-        if self._launch(*start, card.ordinal, card.stream(), _lend, loan, serve):
-            raise loan.error or (host and host.error) or Error(_library.last_error())
+        if self._launch(*start, card.ordinal, card.stream(), lend, loan, serve) or errors:
+            raise _failure(errors)
 
     def launch_borrowing(
         self, code: _library.Program, constants: Any, frame: bytes, host: Served | None

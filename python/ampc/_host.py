@@ -1,7 +1,7 @@
 """Carries out the externs of a running program in PyTorch. runtime/launch.h has the protocol."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from ampc._capture import autocast_off
 from ampc._device import Device
 from ampc._errors import Error
 from ampc._extern import Extern, Slot
-from ampc._library import DLTensor
+from ampc._library import DLTensor, HostRequest
 
 _ALIGNMENT = 16  # HOST_RESULT_ALIGNMENT
 
@@ -28,20 +28,16 @@ class Host:
         self.graphs = graphs
         self._lent: list[Tensor] = []
         self.late_results: dict[int, Tensor] = {}
-        self.error: BaseException | None = None
 
-    def serve(self, id: int, operands: Any, operand_count: int, results: Any, count: int) -> int:
-        try:
-            if id < 0:
-                self._allocate(-1 - id, results[0])
-            elif self._externs[id].gradient_of is not None:
-                self._differentiate(self._externs[id], operands[:operand_count], results[:count])
-            else:
-                self._run(id, operands[:operand_count], results[:count])
-        except BaseException as error:  # It cannot pass through C, so the caller raises it again.
-            self.error = error
-            return 1
-        return 0
+    def serve(self, request: HostRequest) -> None:
+        operands = request.operands[: request.operand_count]
+        results = request.results[: request.result_count]
+        if request.id < 0:
+            self._allocate(-1 - request.id, results[0])
+        elif self._externs[request.id].gradient_of is not None:
+            self._differentiate(self._externs[request.id], operands, results)
+        else:
+            self._run(request.id, operands, results)
 
     def _allocate(self, position: int, result: DLTensor) -> None:
         shape = result.shape[: result.ndim]

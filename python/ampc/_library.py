@@ -5,6 +5,8 @@ import functools
 import itertools
 import json
 import os
+import signal
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
@@ -77,12 +79,20 @@ class KernelTime(ctypes.Structure):
     )
 
 
+class HostRequest(ctypes.Structure):
+    _fields_ = (
+        ("id", c_int64),
+        ("operands", POINTER(DLTensor)),
+        ("results", POINTER(DLTensor)),
+        ("operand_count", c_int),
+        ("result_count", c_int),
+    )
+
+
 Profiler = ctypes.CFUNCTYPE(None, c_void_p, c_int, POINTER(KernelTime))
-HostFunction = ctypes.CFUNCTYPE(c_int, c_int64, POINTER(DLTensor), c_int, POINTER(DLTensor), c_int)
-LendMemory = ctypes.CFUNCTYPE(c_void_p, ctypes.py_object, c_size_t, c_size_t)
 
 _HANDLE, _OUT = c_void_p, POINTER(c_void_p)
-_LENDER = LendMemory, ctypes.py_object
+_LENDER = c_void_p, ctypes.py_object
 _ON_GPU = c_int, _HANDLE, c_void_p, c_char_p, c_int, c_void_p, *_LENDER
 _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ampc_last_error": (c_char_p,),
@@ -96,7 +106,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ampc_module_compile": (c_int, _HANDLE, _OUT),
     "ampc_module_weight_name": (c_char_p, _HANDLE, c_size_t),
     "ampc_module_set_weight": (c_int, _HANDLE, c_char_p, POINTER(DLTensor)),
-    "ampc_analysis_set_host": (None, _HANDLE, HostFunction),
+    "ampc_analysis_set_host": (None, _HANDLE, c_void_p),
     "ampc_explain": (c_int, _HANDLE, c_void_p, _OUT),
     "ampc_report_render": (c_int, _HANDLE, c_char_p, POINTER(c_char_p)),
     "ampc_diagnose": (c_int, _HANDLE, POINTER(DLTensor), c_size_t, c_void_p, _OUT),
@@ -121,6 +131,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "ampc_scaler_unscale": (c_int, c_void_p, c_size_t, c_void_p, c_size_t),
     "ampc_scaler_update": (c_int, c_void_p, c_void_p),
     "ampc_binding_describe_gradients": (None,),  # Only its address is used.
+    "ampc_binding_stop_on_interrupt": (None, ctypes.c_bool),
     "ampc_launch_reads_argument": (ctypes.c_bool, _HANDLE, c_int),
     "ampc_launch_constant_bytes": (c_size_t, _HANDLE),
     "ampc_launch_symbol_count": (c_int, _HANDLE),
@@ -166,7 +177,15 @@ def last_error() -> str:
     return str(function("ampc_last_error")().decode(errors="replace"))
 
 
+def raises_on_interrupt() -> bool:
+    """Whether Ctrl-C would become a KeyboardInterrupt in this thread."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
 def call(name: str, *args: object) -> None:
+    # A call that Ctrl-C has stopped needs no error of its own: Python raises as soon as it returns.
+    function("ampc_binding_stop_on_interrupt")(raises_on_interrupt())
     status = function(name)(*args)
     if status:
         raise (UnsupportedGraph if status == _UNSUPPORTED else Error)(last_error())

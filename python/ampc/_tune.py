@@ -8,7 +8,6 @@ import os
 import shutil
 import signal
 import sys
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from ctypes import CFUNCTYPE, POINTER, byref, c_bool, c_char_p, c_double, c_int, c_size_t, c_void_p
 from typing import Any
@@ -16,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ampc import _export, _structure
+from ampc import _export, _library, _structure
 from ampc._analysis import Subject, describe, widened
 from ampc._errors import Error
 from ampc._library import DLTensor
@@ -254,8 +253,7 @@ class _Callbacks:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         # Python would raise Ctrl-C as a callback is entered, where it is printed and lost.
-        catches = threading.current_thread() is threading.main_thread()
-        catches = catches and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        catches = _library.raises_on_interrupt()
         if catches:
             signal.signal(signal.SIGINT, self._interrupt)
         try:

@@ -148,12 +148,11 @@ static void add_twins(Graph *graph, void *data) {
 
 static _Thread_local const Diagnosis *observed; // A host function takes no data of its own.
 
-static int take_probe(int64_t id, const DLTensor *operands, int operand_count, DLTensor *results,
-                      int result_count) {
-  if (id < FIRST_PROBE_ID)
-    return observed->module->host(id, operands, operand_count, results, result_count);
-  observed->probes.items[id - FIRST_PROBE_ID]->seen =
-      compare_tensors(&operands[0], &operands[1], 1);
+static int take_probe(const HostRequest *request) {
+  if (request->id < FIRST_PROBE_ID)
+    return observed->module->host(request);
+  observed->probes.items[request->id - FIRST_PROBE_ID]->seen =
+      compare_tensors(&request->operands[0], &request->operands[1], 1);
   return 0;
 }
 

@@ -3,6 +3,7 @@
 #include "codegen/cache.h"
 #include "codegen/cpu/join.h"
 #include "codegen/cpu/module.h"
+#include "ir/stop.h"
 
 #include <llvm-c/Analysis.h>
 #include <llvm-c/BitReader.h>
@@ -64,7 +65,8 @@ typedef struct {
   int *owners; // The part of each function that has a body, in the module's order.
   int count;
   atomic_int next;
-  Output outputs[MAX_PARTS];
+  const atomic_bool *stop_request; // That of the thread that waits for them.
+  Output *outputs;
 } Parts;
 
 static int count_instructions(LLVMValueRef function) {
@@ -105,10 +107,11 @@ static void keep_only_declaration(LLVMModuleRef module, LLVMValueRef function) {
     add_function_attributes(declaration);
     LLVMReplaceAllUsesWith(function, declaration);
     size_t length;
-    char *name = LLVMCreateMessage(LLVMGetValueName2(function, &length));
+    const char *old_name = LLVMGetValueName2(function, &length);
+    char name[length + 1]; // Not on the heap, as this thread could not report a failure.
+    memcpy(name, old_name, length);
     LLVMSetValueName2(function, "", 0);
     LLVMSetValueName2(declaration, name, length);
-    LLVMDisposeMessage(name);
   }
   LLVMDeleteFunction(function);
 }
@@ -147,7 +150,8 @@ static Output compile_part(const Parts *parts, int part, LLVMTargetMachineRef ma
 static void *compile_parts(void *data) {
   Parts *parts = data;
   LLVMTargetMachineRef machine = cpu_target_machine(parts->module->level);
-  for (int part; (part = atomic_fetch_add(&parts->next, 1)) < parts->count;)
+  for (int part; (part = atomic_fetch_add(&parts->next, 1)) < parts->count &&
+                 !is_stopped(parts->stop_request);)
     parts->outputs[part] = compile_part(parts, part, machine);
   LLVMDisposeTargetMachine(machine);
   return NULL;
@@ -173,10 +177,15 @@ static void compile_on_threads(Parts *parts) {
 
 // ---- The whole ----
 
-// Disposes of each output, whether or not one has failed.
-static Text *take_outputs(Context *cx, Output *outputs, int count) {
+// The context owns them before they are filled, so that no failure can leave one behind.
+static Output *new_outputs(Context *cx, int count) {
+  Output *outputs = NEW_ARRAY(cx, Output, count);
   for (int i = 0; i < count; i++)
     context_defer(cx, dispose_output, &outputs[i]);
+  return outputs;
+}
+
+static Text *take_outputs(Context *cx, const Output *outputs, int count) {
   Text *texts = NEW_ARRAY(cx, Text, count);
   for (int i = 0; i < count; i++) {
     LLVMMemoryBufferRef code = outputs[i].code;
@@ -192,14 +201,16 @@ static Text compile_object(void *data) {
   Parts *parts = data;
   Context *cx = parts->module->cx;
   cut(parts);
+  parts->outputs = new_outputs(cx, parts->count);
+  parts->stop_request = stop_request;
   compile_on_threads(parts);
+  fail_if_stopped(cx);
   return join_objects(cx, take_outputs(cx, parts->outputs, parts->count), parts->count);
 }
 
 // LLVM would end the process on invalid IR.
 static void verify(const CpuModule *m) {
-  Output *complaint = NEW(m->cx, Output);
-  context_defer(m->cx, dispose_output, complaint);
+  Output *complaint = new_outputs(m->cx, 1);
   if (LLVMVerifyModule(m->module, LLVMReturnStatusAction, &complaint->error))
     fail(m->cx, AMPC_INTERNAL, NOWHERE, "internal error: the generated code is invalid: %s",
          complaint->error);
@@ -209,7 +220,7 @@ Text cpu_module_finish(Backend *backend, CodeFormat format) {
   CpuModule *m = (CpuModule *)backend;
   Context *cx = m->cx;
   verify(m);
-  Output *output = NEW(cx, Output);
+  Output *output = new_outputs(cx, 1);
   if (format != CODE_OBJECT) {
     *output = render(m->module, m->machine, format);
     return *take_outputs(cx, output, 1);
