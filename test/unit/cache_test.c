@@ -1,13 +1,12 @@
 // The cache of compiled code, with a compiler that copies its source and counts its runs.
-#define _GNU_SOURCE // For memmem and nftw.
+#define _GNU_SOURCE // For memmem.
+#include "home.h"
 #include "support.h"
 
 #include "codegen/cache.h"
 
 #include <fcntl.h>
-#include <ftw.h>
 #include <glob.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +18,6 @@
 
 enum { MEGABYTE = 1 << 20, PAGE = 4096 };
 
-static char home[PATH_MAX];
 static int compilations;
 
 static Text copy_source(void *source) {
@@ -82,22 +80,6 @@ static int64_t size_of(const char *path) {
 }
 
 static void create_file(const char *path) { assert_int_equal(close(creat(path, S_IRWXU)), 0); }
-
-static int enter_new_home(void **state) {
-  (void)state;
-  (void)snprintf(home, sizeof home, "%s/ampc-cache-XXXXXX", P_tmpdir);
-  return !mkdtemp(home) || setenv("XDG_CACHE_HOME", home, true) || unsetenv("AMPC_CACHE_MB");
-}
-
-static int remove_one(const char *path, const struct stat *status, int kind, struct FTW *place) {
-  (void)status, (void)kind, (void)place;
-  return remove(path);
-}
-
-static int leave_home(void **state) {
-  (void)state;
-  return nftw(home, remove_one, 8, FTW_DEPTH | FTW_PHYS) || setenv("AMPC_CACHE_MB", "0", true);
-}
 
 CONTEXT_TEST(the_key_holds_the_source_and_the_settings) {
   assert_miss_then_hit(cx, 1);
@@ -179,6 +161,29 @@ CONTEXT_TEST(a_disk_that_takes_nothing_is_no_error) {
   assert_never_kept(cx);
 }
 
+static void set_modes(Paths folders, mode_t mode) {
+  FOR_EACH (folder, folders)
+    assert_int_equal(chmod(folder, mode), 0);
+}
+
+// Root may write anywhere, so it acts as nobody.
+CONTEXT_TEST(a_read_only_cache_still_serves) {
+  enum { NOBODY = 65534 };
+  uid_t user = geteuid();
+  if (user == 0 && (chown(home, NOBODY, (gid_t)-1) != 0 || seteuid(NOBODY) != 0))
+    skip();
+  for (int i = 0; i < 100; i++)
+    ask(cx, i);
+  Paths folders = list_files(cx, "ampc/code/*");
+  PUSH(cx, folders, format_string(cx, "%s/ampc/code", home));
+  set_modes(folders, S_IRUSR | S_IXUSR);
+  Outcome old = ask(cx, 0), first = ask(cx, 100), second = ask(cx, 100);
+  set_modes(folders, S_IRWXU);
+  assert_int_equal(seteuid(user), 0);
+  assert_true(old == HIT && first == MISS && second == MISS);
+  assert_int_equal(list_entries(cx).count, 100);
+}
+
 // A file's time comes from a coarse clock, which would leave ties.
 static void age_by_a_second(Paths paths) {
   FOR_EACH (path, paths) {
@@ -238,13 +243,13 @@ CONTEXT_TEST(processes_share_it_without_a_lock) {
 }
 
 int test_cache(void) {
-#define IN_NEW_HOME(test) cmocka_unit_test_setup_teardown(test, enter_new_home, leave_home)
   const struct CMUnitTest tests[] = {
       IN_NEW_HOME(the_key_holds_the_source_and_the_settings),
       IN_NEW_HOME(another_build_shares_nothing),
       IN_NEW_HOME(a_damaged_entry_is_replaced),
       IN_NEW_HOME(only_an_entry_of_its_own_is_trusted),
       IN_NEW_HOME(a_disk_that_takes_nothing_is_no_error),
+      IN_NEW_HOME(a_read_only_cache_still_serves),
       IN_NEW_HOME(the_least_recently_used_entries_go),
       IN_NEW_HOME(processes_share_it_without_a_lock),
   };

@@ -13,6 +13,7 @@ static Seeds seeds = {.first = 0, .count = 60};
 static Seeds seeds = {.first = 0, .count = 300};
 #endif
 
+static int test_failing_calls(void) { return test_shortages(seeds); }
 static int test_passes(void) { return test_random_passes(seeds); }
 static int test_code(void) { return test_random_code(seeds); }
 static int test_cuda(void) { return test_random_cuda(seeds); }
@@ -33,6 +34,8 @@ static struct {
     {"bodies", test_bodies, false},
     {"cache", test_cache, false},
     {"session", test_session, false},
+    {"process", test_process, false},
+    {"shortages", test_failing_calls, false},
     {"cuda_device", test_cuda_device, false},
     {"cuda_replay", test_cuda_replay, false},
     {"scaler", test_scaler, false},

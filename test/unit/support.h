@@ -22,6 +22,7 @@ int test_fuzz_seeds(void);
 int test_bodies(void);
 int test_cache(void);
 int test_session(void);
+int test_process(void);
 int test_convolutions(void);
 int test_cuda_device(void);
 int test_cuda_replay(void);
@@ -44,6 +45,7 @@ typedef struct {
   uint64_t first, count;
 } Seeds;
 
+int test_shortages(Seeds chosen);
 int test_random_passes(Seeds chosen);
 int test_random_code(Seeds chosen);
 int test_random_cuda(Seeds chosen);
