@@ -389,3 +389,11 @@ def test_backward_inside_a_compiled_step():
         call(x, weight)
         seen.append((frames["total"] - before, weight.grad))
     assert_same(*seen)
+
+
+@pytest.mark.cuda
+def test_matmul_of_a_gradient_that_pooling_broadcasts(on_every_target):
+    def function(x, weight):
+        return (torch.tanh(x) @ weight).mean((1, 2))
+
+    on_every_target(function).check(leaf(4, 3, 5, 32), leaf(32, 16))
