@@ -12,6 +12,7 @@ from scripts.environment import ensure_environment, prepended
 from scripts.fuzz import run_fuzzers
 from scripts.gpu_bundle import gpu_bundle
 from scripts.lint import run_format, run_lint
+from scripts.other_pytorch import test_torch
 from scripts.process import ROOT, DevError, become, say
 from scripts.suites import run_tests
 
@@ -24,6 +25,9 @@ usage: ./dev COMMAND [ARGUMENT...]
                             unit, lit, unit-sanitize, lit-sanitize, python
                             --full runs the long sweeps whole, not a sample of them
   fuzz [TARGET...]          run libFuzzer on the readers of files, for --seconds N (default: 600)
+  test-torch RELEASE [ARG...]
+                            run the front end's tests with PyPI's PyTorch: 2.11, say, or newest
+  zoo [NAME...]             check many architectures against eager PyTorch and float64
   check-wheel [VENV]        build the wheel and use it with PyPI's torch, in a virtual environment
                             that is kept only if it is named
   gpu-bundle [OPTION...]    pack the CUDA tests and the benchmark for a machine with a GPU
@@ -53,11 +57,15 @@ def _simulate(prefix: Path, command: Sequence[str]) -> int:
     become(command, using_simulator(prefix, BUILD))
 
 
-def _run_module(prefix: Path, module: str, arguments: Sequence[str]) -> int:
+def _run_module(prefix: Path, module: str, arguments: Sequence[str], *paths: Path) -> int:
     build(prefix, BUILD, PRODUCT)
-    variables = prepended(using_build(prefix, BUILD), "PYTHONPATH", [ROOT])
+    variables = prepended(using_build(prefix, BUILD), "PYTHONPATH", [ROOT, *paths])
     # -P keeps the caller's directory, which may have a `bench` of its own, off the import path.
     become(["python", "-P", "-m", module, *arguments], variables)
+
+
+def _zoo(prefix: Path, arguments: Sequence[str]) -> int:
+    return _run_module(prefix, "zoo", arguments, ROOT / "test", ROOT / "test/python")
 
 
 COMMANDS: dict[str, Callable[[Path, Sequence[str]], int]] = {
@@ -65,6 +73,8 @@ COMMANDS: dict[str, Callable[[Path, Sequence[str]], int]] = {
     "bench": lambda prefix, arguments: _run_module(prefix, "bench", arguments),
     "test": run_tests,
     "fuzz": run_fuzzers,
+    "test-torch": test_torch,
+    "zoo": _zoo,
     "check-wheel": check_wheel,
     "gpu-bundle": gpu_bundle,
     "lint": run_lint,
