@@ -1,6 +1,7 @@
 """ampc, a compiler for automatic mixed precision: `torch.compile(model, backend="ampc")`."""
 
-from ampc import _fake_kernels, _patches
+from ampc import _release  # noqa: F401  # isort: skip  # It warns before another import can fail.
+from ampc import _fake_kernels, _torch
 from ampc._diagnose import Diagnosis, diagnose
 from ampc._errors import Error, FallbackWarning, ScalerWarning
 from ampc._explain import explain
@@ -28,5 +29,5 @@ __all__ = [
     "tune",
 ]
 
-_patches.allow_recurrent_layers()
+_torch.allow_recurrent_layers()
 _fake_kernels.register()

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ampc import _decompositions, _patches, _torch
+from ampc import _decompositions, _torch
 
 
 def _recurrent(original: Callable[..., Any], x: Tensor, *args: Any) -> tuple[Tensor, ...]:
@@ -41,12 +41,10 @@ def _ctc_of_lists(_: Any, log_probs: Tensor, targets: Tensor, *args: Any, **kwar
 def register() -> None:
     aten = torch.ops.aten
     if torch.__version__ < "2.13":
-        _patches.add_fake_kernel(aten.linalg_vector_norm.default, _decompositions.vector_norm)
+        _torch.add_fake_kernel(aten.linalg_vector_norm.default, _decompositions.vector_norm)
     for layer in (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu):
-        _patches.wrap_fake_composite(layer.input, _recurrent)
-    _patches.wrap_fake_composite(aten.ctc_loss.IntList, _ctc_of_lists)
+        _torch.wrap_fake_composite(layer.input, _recurrent)
+    _torch.wrap_fake_composite(aten.ctc_loss.IntList, _ctc_of_lists)
     for overload in ("default", "Tensor"):
-        _patches.add_fake_kernel(getattr(aten._ctc_loss, overload), _ctc)
-        _patches.add_fake_kernel(
-            getattr(aten._use_cudnn_ctc_loss, overload), lambda *_, **__: False
-        )
+        _torch.add_fake_kernel(getattr(aten._ctc_loss, overload), _ctc)
+        _torch.add_fake_kernel(getattr(aten._use_cudnn_ctc_loss, overload), lambda *_, **__: False)

@@ -188,6 +188,7 @@ def _split(nested: Any) -> tuple[_structure.Tree, list[Tensor]]:
 
 def _are_finite(tensors: Iterable[Tensor | None]) -> bool:
     """It waits for the device once."""
-    values = (x.detach()._values() if x.is_sparse else x.detach() for x in tensors if x is not None)
+    present = (x.detach() for x in tensors if x is not None)
+    values = (_torch.stored_values(x) if x.is_sparse else x for x in present)
     flags = [x.isfinite().all() for x in values]
     return not flags or bool(torch.stack([x.to(flags[0].device) for x in flags]).all())

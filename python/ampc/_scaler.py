@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ampc import _scaler_kernels as kernels
+from ampc import _torch
 from ampc._errors import ScalerWarning
 from ampc._scaler_kernels import MIN_SCALE, Gradients
 from ampc._scaler_ranks import Ranks, agree
@@ -21,7 +22,7 @@ STUCK_STEPS = 20
 _FLOAT32 = torch.finfo(torch.float32)
 
 
-class GradScaler(torch.amp.GradScaler):
+class GradScaler(_torch.GradScaler):
     """A drop-in for `torch.amp.GradScaler` that also says what overflowed.
 
     The scale never reaches zero or infinity. Ranks that train through DistributedDataParallel skip
@@ -42,9 +43,9 @@ class GradScaler(torch.amp.GradScaler):
         super().__init__(
             device, init_scale, growth_factor, backoff_factor, growth_interval, enabled
         )
-        if self._enabled:
-            self._init_scale = _usable(init_scale)
-        self._ranks = Ranks(process_group if self._enabled else False)
+        if self.is_enabled():
+            self._set_initial_scale(_usable(init_scale))
+        self._ranks = Ranks(process_group if self.is_enabled() else False)
         # The skipped and the stuck steps: beside the scale, and as the host last saw them.
         self._counts = self._seen_counts = torch.zeros(2, dtype=torch.int64, device="cpu")
         self._has_warned = False
@@ -77,7 +78,7 @@ class GradScaler(torch.amp.GradScaler):
     # ---- Unscaling ----
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def _unscale_grads_(
+    def _unscale(
         self, optimizer: Optimizer, inv_scale: Tensor, found_inf: Tensor, allow_fp16: bool
     ) -> dict[torch.device, Tensor]:
         groups = (group["params"] for group in optimizer.param_groups)
@@ -85,7 +86,7 @@ class GradScaler(torch.amp.GradScaler):
         gradients = self._read_gradients(parameters, allow_fp16)
         flags: list[Tensor] = []
         if gradients is None:
-            found = super()._unscale_grads_(optimizer, inv_scale, found_inf, allow_fp16)
+            found = super()._unscale(optimizer, inv_scale, found_inf, allow_fp16)
         elif gradients.has_float16 and not allow_fp16:
             raise ValueError("Attempting to unscale FP16 gradients.")
         else:
@@ -110,21 +111,20 @@ class GradScaler(torch.amp.GradScaler):
 
     # ---- The scale ----
 
-    def _lazy_init_scale_growth_tracker(self, dev: torch.device) -> None:
-        super()._lazy_init_scale_growth_tracker(dev)
-        self._counts = self._seen_counts.to(dev)
+    def _allocate(self, device: torch.device) -> None:
+        super()._allocate(device)
+        self._counts = self._seen_counts.to(device)
         if self._counts.is_cuda:
             self._seen_counts = self._seen_counts.pin_memory()
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def update(self, new_scale: float | Tensor | None = None) -> None:
         """Ends the iteration: adjusts the scale, or sets it to `new_scale`."""
-        if not self._enabled:
+        if not self.is_enabled():
             return
-        scale, tracker = self._check_scale_growth_tracker("update")
-        states = self._per_optimizer_states.values()
-        found = [x for state in states for x in state["found_inf_per_device"].values()]
-        rule = self._growth_factor, self._backoff_factor, self._growth_interval
+        scale, tracker = self._scale_and_tracker()
+        found = self._checks()
+        rule = self.get_growth_factor(), self.get_backoff_factor(), self.get_growth_interval()
         if new_scale is not None:
             super().update(_usable(new_scale) if isinstance(new_scale, float) else new_scale)
             scale.copy_(torch.where(scale >= _FLOAT32.tiny, scale, MIN_SCALE))
@@ -138,7 +138,7 @@ class GradScaler(torch.amp.GradScaler):
             found_inf = _total(found, scale.device)
             agree(found_inf, self._ranks.finish_iteration())
             kernels.update(scale, tracker, self._counts, found_inf, rule)
-        self._per_optimizer_states.clear()
+        self._forget_checks()
         self._are_flags_old = True
         self._warn_if_stuck()
 
@@ -164,7 +164,7 @@ class GradScaler(torch.amp.GradScaler):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Takes the state of this class or of PyTorch's, even one whose scale has collapsed."""
-        if self._enabled and state_dict:
+        if self.is_enabled() and state_dict:
             state_dict = {**state_dict, "scale": _usable(state_dict["scale"])}
         super().load_state_dict(state_dict)
 
@@ -189,7 +189,7 @@ def _stored_gradient(parameter: Tensor, allow_fp16: bool) -> Tensor | None:
         return gradient
     if allow_fp16 and gradient.dtype == torch.float16:  # Summing repeated entries may overflow.
         gradient = parameter.grad = gradient.coalesce()
-    return gradient._values()
+    return _torch.stored_values(gradient)
 
 
 def _total(flags: Iterable[Tensor], device: torch.device) -> Tensor:

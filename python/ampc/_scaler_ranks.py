@@ -16,7 +16,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from ampc import _patches
+from ampc import _torch
 
 _clock = itertools.count()
 
@@ -41,7 +41,7 @@ def _note_forward(model: DistributedDataParallel) -> None:
 
 @functools.cache
 def _watch_forward_passes() -> None:
-    _patches.before_collective_forward(_note_forward)
+    _torch.before_collective_forward(_note_forward)
 
 
 class Ranks:

@@ -1,7 +1,4 @@
-"""The private PyTorch interfaces that ampc uses.
-
-A new PyTorch release should break only this and `_patches`.
-"""
+"""The private PyTorch interfaces that ampc uses. A new release should break only this file."""
 
 import contextlib
 import functools
@@ -13,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import sympy
 import torch
@@ -22,10 +19,13 @@ import torch._dynamo
 import torch._guards
 from torch import Tensor, fx
 from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.eval_frame import OptimizeContext
+from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables.ctx_manager import AutocastModeVariable
 from torch._functorch.autograd_function import autograd_function_apply
 from torch._higher_order_ops.invoke_subgraph import invoke_subgraph
 from torch._higher_order_ops.wrap import tag_activation_checkpoint
+from torch._subclasses import fake_impls
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.fx.experimental import proxy_tensor, symbolic_shapes
 from torch.utils import _python_dispatch, _pytree
@@ -33,6 +33,7 @@ from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.printers import PythonPrinter
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
+T = TypeVar("T")
 Overload: TypeAlias = torch._ops.OpOverload
 HigherOrderOp: TypeAlias = torch._ops.HigherOrderOperator
 
@@ -68,6 +69,11 @@ def storage_at(address: int, size: int, device: torch.device) -> torch.UntypedSt
 
 def current_cuda_stream(ordinal: int) -> int:
     return torch._C._cuda_getCurrentRawStream(ordinal)
+
+
+def stored_values(x: Tensor) -> Tensor:
+    """The elements that a sparse tensor stores, whether or not it is coalesced."""
+    return x._values()
 
 
 def replace_leaves(tree: Any, new: Sequence[Any]) -> Any:
@@ -434,6 +440,15 @@ def after_backward(callback: Callable[[], None]) -> None:
     torch.autograd.Variable._execution_engine.queue_callback(callback)
 
 
+def without_logging() -> AbstractContextManager[Any]:
+    """Has Dynamo drop the calls of loggers, which would break the graph."""
+    levels = "debug", "info", "warning", "error", "critical", "log"
+    # Libraries add methods of their own, such as `warning_once`.
+    methods = {x for name, x in vars(logging.Logger).items() if name.startswith(levels)}
+    ignored = torch._dynamo.config.ignore_logging_functions | methods
+    return torch._dynamo.config.patch(ignore_logging_functions=ignored)  # type: ignore[no-any-return]
+
+
 def uncompiled(model: Any) -> Any:
     """The module that torch.compile wrapped, whose names are those of the `state_dict`."""
     return model._orig_mod if isinstance(model, torch._dynamo.OptimizedModule) else model
@@ -486,3 +501,132 @@ def read_dim(x: Any) -> Dim | None:
     root, size = getattr(x, "root", x), getattr(x, "fn", int)
     high = root.max if isinstance(root.max, int) else None
     return Dim("named", root.__name__, root.min, high, int(size(1) - size(0)), int(size(0)))
+
+
+# ---- Loss scaling ----
+
+
+class GradScaler(torch.amp.GradScaler):
+    """PyTorch's class, with names for the protected parts that a subclass needs."""
+
+    def _unscale_grads_(self, *args: Any, **kwargs: Any) -> dict[torch.device, Tensor]:
+        return self._unscale(*args, **kwargs)
+
+    def _unscale(self, *args: Any, **kwargs: Any) -> dict[torch.device, Tensor]:
+        """Unscales an optimizer's gradients, and says for each device whether any overflowed."""
+        return super()._unscale_grads_(*args, **kwargs)
+
+    def _lazy_init_scale_growth_tracker(self, dev: torch.device) -> None:
+        self._allocate(dev)
+
+    def _allocate(self, device: torch.device) -> None:
+        super()._lazy_init_scale_growth_tracker(device)
+
+    def _set_initial_scale(self, scale: float) -> None:
+        self._init_scale = scale
+
+    def _scale_and_tracker(self) -> tuple[Tensor, Tensor]:
+        return self._check_scale_growth_tracker("update")
+
+    def _checks(self) -> list[Tensor]:
+        """The overflow flags of this iteration."""
+        states = self._per_optimizer_states.values()
+        return [x for state in states for x in state["found_inf_per_device"].values()]
+
+    def _forget_checks(self) -> None:
+        self._per_optimizer_states.clear()
+
+
+# ---- Changes to PyTorch's own classes and tables, where it offers no hook ----
+
+
+def before_collective_forward(note: Callable[[Any], None]) -> None:
+    """Has `note(model)` called for each forward pass whose backward pass needs every rank."""
+    prepare: Callable[..., Any] = torch.nn.parallel.DistributedDataParallel._pre_forward
+    untraced: Callable[[Any], None] = torch.compiler.disable(note)
+
+    def note_and_prepare(model: Any, *args: Any, **kwargs: Any) -> Any:
+        if (
+            torch.is_grad_enabled()
+            and model.require_backward_grad_sync
+            and not model._join_config.enable  # A rank that has joined answers only DDP itself.
+            and not torch.compiler.is_compiling()
+        ):
+            untraced(model)
+        return prepare(model, *args, **kwargs)
+
+    torch._dynamo.eval_frame.skip_code(note_and_prepare.__code__)
+    torch.nn.parallel.DistributedDataParallel._pre_forward = note_and_prepare  # type: ignore[method-assign, assignment]
+
+
+def allow_recurrent_layers() -> None:
+    """Dynamo otherwise breaks the graph at nn.LSTM before any backend is asked."""
+    torch._dynamo.config.allow_rnn = True
+
+
+def _is_tracing_for_ampc() -> bool:
+    try:
+        backend: Any = InstructionTranslator.current_tx().output.compiler_fn
+    except AttributeError:  # Dynamo is not at work.
+        return False
+    while hasattr(backend, "_torchdynamo_orig_backend"):
+        backend = backend._torchdynamo_orig_backend
+    return str(getattr(backend, "compiler_fn", backend).__module__).startswith("ampc.")
+
+
+def add_fake_kernel(op: Overload, kernel: Callable[..., Any]) -> None:
+    """Gives an op that has none a kernel for fake tensors, but only in the traces made for ampc."""
+
+    def run(mode: Any, _op: Overload, *args: Any, **kwargs: Any) -> Any:
+        if not _is_tracing_for_ampc():
+            return NotImplemented
+        with mode:
+            return kernel(*args, **kwargs)
+
+    fake_impls.op_implementations_checks.insert(0, (lambda other: other is op, run))
+
+
+def wrap_fake_composite(op: Overload, kernel: Callable[..., Any]) -> None:
+    """The same for an op that is made of others. `kernel` takes PyTorch's as its first argument."""
+
+    def wrapped(original: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            if _is_tracing_for_ampc():
+                return kernel(original, *args, **kwargs)
+            return original(*args, **kwargs)
+
+        return run
+
+    composite = torch._C.DispatchKey.CompositeImplicitAutograd
+    op.py_kernels.setdefault(composite, functools.partial(op._op_dk, composite))
+    for key in op.py_kernels.keys() & {composite, torch._C.DispatchKey.Autograd}:
+        op.py_kernels[key] = wrapped(op.py_kernels[key])
+    op._dispatch_cache.clear()
+
+
+def wrap_compiled_functions(
+    backend: object,
+    parse: Callable[[Any], T],
+    wrap: Callable[[Callable[..., Any], T], Callable[..., Any]],
+) -> None:
+    """Has torch.compile give `wrap(compiled, options)` for the functions that `backend` compiles.
+
+    The options are parsed once. Dynamo then compares the parsed ones to decide whether it can reuse
+    a graph, so it tells two versions of a policy file apart.
+
+    Dynamo traces before it calls a backend, so nothing that a backend does can affect the trace.
+    Its `backend_ctx_ctor` hook is no help: whatever that does to autocast is never undone.
+    """
+    decorate = OptimizeContext.__call__
+
+    def decorate_and_wrap(context: Any, function: Any) -> Any:
+        compiled, inner = decorate(context, function), context.callback
+        while hasattr(inner, "_torchdynamo_orig_backend"):
+            inner = inner._torchdynamo_orig_backend
+        # A module comes back here with its forward.
+        if getattr(inner, "compiler_fn", None) is not backend or not inspect.isfunction(compiled):
+            return compiled
+        options = inner.kwargs["options"] = parse(inner.kwargs.get("options", {}))
+        return wrap(compiled, options)
+
+    OptimizeContext.__call__ = decorate_and_wrap  # type: ignore[method-assign, assignment]

@@ -152,6 +152,7 @@ def trace(
                 torch.backends.mkldnn.flags(False, None, None, None),
                 torch.backends.nnpack.flags(False),
                 _torch.lines_on_regions(),
+                _torch.without_logging(),
             ):
                 compiled(example.model, tensors, args, kwargs, example.loss)
         except _Finished:

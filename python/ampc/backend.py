@@ -16,7 +16,6 @@ from ampc import (
     _inspect,
     _launch,
     _library,
-    _patches,
     _program,
     _sizes,
     _torch,
@@ -139,4 +138,4 @@ def _reset() -> None:
 
 
 compile_graph.reset = _reset  # type: ignore[attr-defined]  # For torch.compiler.reset.
-_patches.wrap_compiled_functions(compile_graph, Options.parse, _wrap)
+_torch.wrap_compiled_functions(compile_graph, Options.parse, _wrap)

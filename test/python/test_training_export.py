@@ -63,3 +63,13 @@ def test_loss_that_cannot_be_differentiated_is_exported_for_inference(tmp_path):
     with pytest.warns(UserWarning, match="detached tensor; the exported model cannot be trained"):
         text, _ = export(tmp_path, model)
     assert "requires_grad" not in text
+
+
+def test_model_of_transformers_that_logs_on_the_way_to_its_loss(tmp_path):
+    import transformers
+
+    config = transformers.GPT2Config(vocab_size=50, n_embd=16, n_layer=1, n_head=2, use_cache=False)
+    model, tokens = transformers.GPT2LMHeadModel(config).eval(), torch.randint(50, (2, 6))
+    ampc.export(model, {"input_ids": tokens, "labels": tokens}, tmp_path / "model.mlir")
+    trained = re.findall(r'"(\S+)", amp.requires_grad', (tmp_path / "model.mlir").read_text())
+    assert sorted(trained) == sorted(name for name, _ in model.named_parameters())
