@@ -4,8 +4,7 @@
 //
 // Its *rows* are those of the scores: all batches, heads and queries. They form *runs*, along which
 // every kernel is linear, and a *block* is part of one run. A kernel that sums over rows, as the
-// gradient of a key does, adds up the blocks of a *group* of runs, so one thread takes all of
-// those.
+// gradient of a key does, adds up the blocks of a *group* of runs, all on one thread.
 #ifndef AMPC_CODEGEN_CHAIN_H
 #define AMPC_CODEGEN_CHAIN_H
 

@@ -1,9 +1,10 @@
 // Cuts the members of a chain down to one block of rows.
+#include "codegen/cache_lines.h"
 #include "codegen/chain.h"
 
 #include <inttypes.h>
 
-enum { LINE_BYTES = 64, MIN_BLOCKS = 4 }; // Fewer blocks would leave threads idle.
+enum { MIN_BLOCKS = 4 }; // Fewer blocks would leave threads idle.
 
 typedef struct {
   Chain *chain;
@@ -44,13 +45,9 @@ static const Expr *first_position(const Cutter *c, const Member *member, int axi
 
 // ---- Buffers ----
 
-// An odd number of cache lines, so that the rows of a block fall in different sets.
 static const Expr *padded_width(Context *cx, Private buffer) {
-  int64_t line = LINE_BYTES / dtype_bytes(buffer.dtype);
-  if (buffer.width->estimate < (double)line)
-    return buffer.width;
-  const Expr *pairs = expr_div(cx, expr_offset(cx, buffer.width, line - 1), expr_int(cx, 2 * line));
-  return expr_offset(cx, expr_scale(cx, pairs, 2 * line), line);
+  bool is_narrow = buffer.width->estimate < line_elements(buffer.dtype);
+  return is_narrow ? buffer.width : fill_odd_lines(cx, buffer.width, buffer.dtype);
 }
 
 static int find_private(const Cutter *c, int buffer) {
@@ -90,8 +87,7 @@ static const Expr *block_index(const Cutter *c, const Member *member, int at, co
     return index;
   Private buffer = c->privates.items[own];
   const Expr *column = expr_sub(cx, index, expr_mul(cx, buffer.width, member->row));
-  const Expr *row = expr_sub(cx, expr_axis(cx, axis, member->k->axes.items[axis].extent),
-                             first_position(c, member, axis));
+  const Expr *row = expr_sub(cx, kernel_axis(member->k, axis), first_position(c, member, axis));
   return expr_add(cx, column, expr_mul(cx, row, padded_width(cx, buffer)));
 }
 
@@ -112,7 +108,7 @@ static void redraft(Kernel *draft, int id, Scalar s) {
 
 static Kernel *cut_to_block(const Cutter *c, const Member *member) {
   Context *cx = c->chain->cx;
-  Kernel draft = draft_of(member->k), *k = COPY_ARRAY(cx, Kernel, member->k, 1);
+  Kernel draft = draft_of(member->k), *k = kernel_copy(member->k);
   FOR_EACH (s, draft.scalars)
     if (s->kind == SCALAR_LOAD) {
       Scalar load = *s;
@@ -138,7 +134,7 @@ static Kernel *cut_to_block(const Cutter *c, const Member *member) {
 
 // The draft with the same axes, or as a map over the outer ones.
 static Kernel *finish_draft(const Kernel *draft, bool is_map) {
-  Kernel *k = COPY_ARRAY(draft->cx, Kernel, draft, 1);
+  Kernel *k = kernel_copy(draft);
   kernel_take_axes(k);
   k->kind = is_map ? KERNEL_MAP : k->kind;
   const Expr *axes[MAX_AXES] = {0};

@@ -23,7 +23,7 @@ static void part_rows_from_columns(Member *member, const Expr *index, const Expr
     const Expr *inner = stride ? expr_exact_div(k->cx, width, stride) : NULL;
     const Expr *outer = inner ? expr_exact_div(k->cx, k->axes.items[axis].extent, inner) : NULL;
     if (outer && !expr_is(inner, 1) && !expr_is(outer, 1) && k->axes.count < MAX_AXES) {
-      member->k = COPY_ARRAY(k->cx, Kernel, k, 1);
+      member->k = kernel_copy(k);
       kernel_split_axis(member->k, axis, outer, inner);
       return;
     }
@@ -34,7 +34,7 @@ static int axis_with_stride(const Kernel *k, const Expr *index, AxisSet axes, co
   FOR_EACH_AXIS (axis, axes)
     if (expr_stride(k->cx, index, axis) == stride)
       return axis;
-  return -1;
+  return NO_AXIS;
 }
 
 int member_row_axis(const Member *member) {
@@ -59,15 +59,14 @@ bool find_row(Member *member, int buffer, const Expr *rows, const Expr *width) {
   while (covered != rows) {
     int axis =
         axis_with_stride(k, index, index->axes & ~member->row->axes, expr_mul(cx, covered, width));
-    if (axis < 0)
+    if (axis == NO_AXIS)
       return false;
     Axis found = k->axes.items[axis];
     may_sum &= found.role == ROLE_INNER;
     bool is_dropped_column = found.role == ROLE_COLUMN && member->row->axes;
     if ((found.role == ROLE_INNER && !may_sum) || is_dropped_column)
       return false;
-    member->row =
-        expr_add(cx, member->row, expr_mul(cx, covered, expr_axis(cx, axis, found.extent)));
+    member->row = expr_add(cx, member->row, expr_mul(cx, covered, kernel_axis(k, axis)));
     covered = expr_mul(cx, covered, found.extent);
   }
   if (!member->row->axes)

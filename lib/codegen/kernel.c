@@ -125,7 +125,50 @@ bool *kernel_reach(const Kernel *k, Scalars roots) {
   return is_needed;
 }
 
+Scalars scalar_parts(const Kernel *k, const Scalar *root) {
+  const bool *is_needed = kernel_reach(k, only_scalar(k->cx, root));
+  Scalars parts = {0};
+  FOR_EACH (s, k->scalars)
+    if (is_needed[s->id])
+      PUSH(k->cx, parts, s);
+  return parts;
+}
+
+bool scalar_is_fixed(const Kernel *k, const Scalar *s, const bool *is_constant) {
+  Scalars parts = scalar_parts(k, s);
+  FOR_EACH (part, parts)
+    if ((part->kind == SCALAR_LOAD && !is_constant[part->number]) ||
+        (part->index && !part->index->is_static))
+      return false;
+  return true;
+}
+
+int highest_level(const int *levels, Scalars scalars) {
+  int level = 0;
+  FOR_EACH (s, scalars)
+    level = levels[s->id] > level ? levels[s->id] : level;
+  return level;
+}
+
+const int *kernel_levels(const Kernel *k) {
+  int *levels = NEW_ARRAY(k->cx, int, k->scalars.count);
+  FOR_EACH (s, k->scalars)
+    levels[s->id] = highest_level(levels, scalar_inputs(k, s)) + scalar_is_reduction(s);
+  return levels;
+}
+
 // ---- Axes ----
+
+Kernel *kernel_copy(const Kernel *k) {
+  Kernel *copy = COPY_ARRAY(k->cx, Kernel, k, 1);
+  copy->axes.items = COPY_ARRAY(k->cx, Axis, k->axes.items, k->axes.count);
+  copy->axes.capacity = k->axes.count;
+  return copy;
+}
+
+const Expr *kernel_axis(const Kernel *k, int axis) {
+  return expr_axis(k->cx, axis, k->axes.items[axis].extent);
+}
 
 AxisSet kernel_axes(const Kernel *k, AxisRole role) {
   AxisSet axes = 0;
@@ -159,6 +202,11 @@ bool index_runs_on(const Kernel *k, const Expr *index, int outer, int inner) {
   const Expr *inner_stride = expr_stride(k->cx, index, inner);
   return outer_stride && inner_stride &&
          outer_stride == expr_mul(k->cx, inner_stride, k->axes.items[inner].extent);
+}
+
+bool index_is_adjacent(const Kernel *k, const Expr *index, int axis) {
+  const Expr *stride = expr_stride(k->cx, index, axis);
+  return stride && expr_is(stride, 1);
 }
 
 const Scalar *kernel_dot(const Kernel *k) {

@@ -47,6 +47,15 @@ typedef struct {
   bool accumulates;
 } Effect;
 
+static inline AxisSet effect_axes(Effect effect) {
+  return effect.value->axes | (effect.index ? effect.index->axes : 0);
+}
+
+enum { NO_AXIS = -1 };
+
+static inline int last_axis(AxisSet axes) { return axes ? 63 - __builtin_clzll(axes) : NO_AXIS; }
+static inline int count_axes(AxisSet axes) { return __builtin_popcountll(axes); }
+
 typedef enum {
   ROLE_PARALLEL,
   ROLE_ROW,    // Parallel, and a contraction's second operand does not depend on it.
@@ -105,9 +114,20 @@ Scalars index_inputs(const Kernel *k, const Expr *index);
 // Which scalars, by id, the roots need. Reductions count, but not what is inside them.
 bool *kernel_reach(const Kernel *k, Scalars roots);
 
+// Those that one root needs, itself included, in order.
+Scalars scalar_parts(const Kernel *k, const Scalar *root);
+
+// Whether it needs only static sizes and the buffers that `is_constant` marks.
+bool scalar_is_fixed(const Kernel *k, const Scalar *s, const bool *is_constant);
+
 // The scalars that evaluating an effect needs directly.
 Scalars effect_inputs(const Kernel *k, Effect effect);
 
+// By id: how many passes over the inner axes must end before the scalar is known.
+const int *kernel_levels(const Kernel *k);
+int highest_level(const int *levels, Scalars scalars);
+
+const Expr *kernel_axis(const Kernel *k, int axis); // As an index.
 AxisSet kernel_axes(const Kernel *k, AxisRole role);
 const Expr *kernel_volume(const Kernel *k, AxisSet axes);
 const Scalar *kernel_dot(const Kernel *k); // That of a contraction.
@@ -118,6 +138,12 @@ const Expr *kernel_position(const Kernel *k, AxisSet axes);
 
 // Whether a step along `outer` moves the index as far as all of `inner` does.
 bool index_runs_on(const Kernel *k, const Expr *index, int outer, int inner);
+
+// Whether a step along the axis moves the index by one.
+bool index_is_adjacent(const Kernel *k, const Expr *index, int axis);
+
+// Its axes can be changed in place. It shares the rest with `k`.
+Kernel *kernel_copy(const Kernel *k);
 
 // Returns the kernel as it was, and leaves it with no axes.
 Kernel kernel_take_axes(Kernel *k);

@@ -150,9 +150,9 @@ static void assign_contraction_roles(Kernel *k) {
   const Expr *stored = all_indices(k).items[0];
   AxisSet left = dot ? dot->operands[0]->axes : 0, right = dot ? dot->operands[1]->axes : 0;
   AxisSet outer = kernel_axes(k, ROLE_PARALLEL);
-  int column = -1;
+  int column = NO_AXIS;
   FOR_EACH_AXIS (axis, outer & right & ~left)
-    if (column < 0 ||
+    if (column == NO_AXIS ||
         stride_estimate(k->cx, stored, axis) <= stride_estimate(k->cx, stored, column))
       column = axis;
   // Scattering the results costs less than leaving most of each vector empty.
@@ -160,7 +160,7 @@ static void assign_contraction_roles(Kernel *k) {
     if (k->axes.items[column].extent->estimate < FEW_COLUMNS &&
         k->axes.items[axis].extent->estimate >= 2 * k->axes.items[column].extent->estimate)
       column = axis;
-  if (column < 0 || !(outer & ~right)) {
+  if (column == NO_AXIS || !(outer & ~right)) {
     k->kind = KERNEL_REDUCE; // Views have taken away the reuse that tiles need.
     return;
   }

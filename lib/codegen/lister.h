@@ -1,4 +1,4 @@
-// The state that plan_steps.c and plan_regions.c share while they turn nodes into steps.
+// What the planner's files share while they turn nodes into steps.
 #ifndef AMPC_CODEGEN_LISTER_H
 #define AMPC_CODEGEN_LISTER_H
 
@@ -15,6 +15,8 @@ typedef struct {
   int loop_depth;
   bool is_fallback;
 } Lister;
+
+// ---- plan_steps.c ----
 
 int add_temporary(const Lister *l, Type type, int minor);
 int add_bound(const Lister *l, Type type, Sizes strides);
@@ -44,13 +46,16 @@ void list_waiting(const Lister *l, Queue *queue);
 // ---- plan_traffic.c ----
 
 // The bytes that a step reads and writes. `positions` are among `buffers`, which start with the
-// kernel's. Without a kernel, all of each buffer counts.
-const Expr *step_traffic(const Planner *p, const Kernel *k, BufferList buffers,
-                         BufferList positions);
+// kernel's.
+const Expr *kernel_traffic(const Planner *p, const Kernel *k, BufferList buffers,
+                           BufferList positions);
+
+// The same for a step that takes all of each buffer.
+const Expr *whole_traffic(const Planner *p, BufferList buffers);
 
 // ---- plan_updates.c ----
 
-bool only_views(const Node *node); // Whether it is a fusion of views alone.
+// For the lister's `overwrites`.
 const Value **find_overwrites(const Graph *graph);
 
 // Where it is safe, changes a fusion's only kernel and its buffers so that results go to those.
@@ -60,6 +65,8 @@ void overwrite_state(const Lister *l, const Node *fusion, Kernel *k, BufferList 
 void overwrite_temporary(const Lister *l, const Waiting *w);
 
 // ---- plan_regions.c ----
+
+bool only_views(const Node *node); // Whether it is a fusion of views alone.
 
 // Whether the fusion only views its operand, and so has been listed without a kernel.
 bool list_view(const Lister *l, const Node *fusion);

@@ -57,10 +57,9 @@ static const Expr *width_of(const Search *s, int buffer) {
 static bool multiplies(const Waiting *w, int buffer) {
   const Scalar *dot = w->k->kind == KERNEL_CONTRACTION ? kernel_dot(w->k) : NULL;
   for (int i = 0; dot && i < 2; i++) {
-    const bool *is_needed = kernel_reach(w->k, only_scalar(w->k->cx, dot->operands[i]));
-    FOR_EACH (load, w->k->scalars)
-      if (is_needed[load->id] && load->kind == SCALAR_LOAD &&
-          w->buffers.items[load->number] == buffer)
+    Scalars parts = scalar_parts(w->k, dot->operands[i]);
+    FOR_EACH (load, parts)
+      if (load->kind == SCALAR_LOAD && w->buffers.items[load->number] == buffer)
         return true;
   }
   return false;
@@ -219,11 +218,8 @@ static Chain *find_chain(Search *s) {
 
 static void list_chain(const Lister *l, const Node *first, const Chain *chain) {
   Step step = {l->p->backend->add_chain(l->p->backend, chain), first, false};
-  BufferList positions = {0};
-  for (int i = 0; i < chain->shared.count; i++)
-    PUSH(l->p->cx, positions, i);
   step.action.buffers = chain->shared;
-  step.action.traffic = step_traffic(l->p, NULL, chain->shared, positions);
+  step.action.traffic = whole_traffic(l->p, chain->shared);
   PUSH(l->p->cx, *l->steps, step);
 }
 

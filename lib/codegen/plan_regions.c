@@ -13,6 +13,15 @@ static const Expr *in_bytes(const Lister *l, int buffer, const Expr *elements) {
 
 // ---- Views ----
 
+bool only_views(const Node *node) {
+  if (node->op != OP_FUSION)
+    return false;
+  FOR_EACH (part, node->body->nodes)
+    if (node_info(part)->kind != KIND_VIEW)
+      return false;
+  return true;
+}
+
 // An argument is updated from what the function returns, so that must be a copy.
 static bool is_returned(const Graph *graph, const Value *value) {
   FOR_EACH (yield, graph->body.yields)
@@ -175,16 +184,14 @@ void list_library(const Lister *l, const Node *library) {
                  .parameters = {NEW_ARRAY(cx, const Expr *, written.count), written.count}};
   for (int i = 0; i < written.count; i++)
     call.parameters.items[i] = expr_int(cx, written.items[i]);
-  BufferList positions = {0};
   for (int i = 0; i < call.buffers.count; i++) {
-    PUSH(cx, positions, i);
     int result = i - library->operands.count;
     const Value *value =
         result < 0 ? library->body->arguments.items[i] : library->body->yields.items[result];
     l->buffer_of[value->id] = 1 + call.buffers.items[i];
     buffer_at(l, call.buffers.items[i])->is_described = true;
   }
-  call.traffic = step_traffic(l->p, NULL, call.buffers, positions);
+  call.traffic = whole_traffic(l->p, call.buffers);
   Steps body = {0};
   Lister inside = *l;
   inside.steps = &body;

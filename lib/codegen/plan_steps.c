@@ -119,7 +119,7 @@ void list_kernel(const Lister *l, const Node *node, const Kernel *k, BufferList 
   ENSURE(p->cx, once);
   FOR_EACH (action, recipe.actions) {
     Step step = {action, node, false};
-    step.action.traffic = step_traffic(p, k, all, action.buffers);
+    step.action.traffic = kernel_traffic(p, k, all, action.buffers);
     step.action.buffers = (BufferList){0};
     FOR_EACH (at, action.buffers)
       PUSH(p->cx, step.action.buffers, at == NO_BUFFER ? NO_BUFFER : all.items[at]);

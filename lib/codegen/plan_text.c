@@ -1,7 +1,45 @@
-// Prints a plan for people.
+// Describes a plan and its steps for people.
 #include "codegen/planner.h"
 
 #include <inttypes.h>
+#include <string.h>
+
+// ---- Where a step comes from ----
+
+static const Node *weightiest_op(const Node *fusion) {
+  const Node *main = NULL;
+  FOR_EACH (node, fusion->body->nodes)
+    if (!main || !node_info(main)->combine || is_contraction(node))
+      main = node;
+  return main;
+}
+
+const Node *step_main_op(const Step *step) {
+  const Node *main = step->node->op == OP_FUSION ? weightiest_op(step->node) : NULL;
+  return main ? main : step->node;
+}
+
+const char *step_origin(Context *cx, const Step *step) {
+  const Node *node = step->node;
+  if (!node)
+    return "update of an input";
+  if (!node->body)
+    return message_at(cx, node->origin.location, format_string(cx, "'%s'", node->attrs.aten));
+  const Node *main = step_main_op(step);
+  Text text = {0};
+  Origin origin = main->origin;
+  text_append(cx, &text, "%s", main->attrs.routine ? main->attrs.routine : node_info(main)->name);
+  if (main->results.count)
+    text_append(cx, &text, " %s", type_text(cx, node_result(main)->type));
+  if (origin.module && *origin.module)
+    text_append(cx, &text, " in %s", origin.module);
+  const char *file = origin.location.file, *slash = file ? strrchr(file, '/') : NULL;
+  if (file)
+    text_append(cx, &text, " at %s:%d", slash ? slash + 1 : file, origin.location.line);
+  return text.items;
+}
+
+// ---- The plan ----
 
 // Its value if that is known now, or else its position.
 static const char *size_text(const Planner *p, int32_t size) {

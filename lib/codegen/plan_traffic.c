@@ -22,8 +22,8 @@ static const Expr *reached_elements(const Kernel *k, int position) {
   return elements == zero ? NULL : elements;
 }
 
-const Expr *step_traffic(const Planner *p, const Kernel *k, BufferList buffers,
-                         BufferList positions) {
+const Expr *kernel_traffic(const Planner *p, const Kernel *k, BufferList buffers,
+                           BufferList positions) {
   Context *cx = p->cx;
   const Expr *bytes = expr_int(cx, 0);
   bool *is_counted = NEW_ARRAY(cx, bool, buffers.count);
@@ -33,10 +33,20 @@ const Expr *step_traffic(const Planner *p, const Kernel *k, BufferList buffers,
     is_counted[position] = true;
     const Buffer *buffer = &p->buffers.items[buffers.items[position]];
     const Expr *elements = stored_elements(cx, buffer);
-    const Expr *reached = k ? reached_elements(k, position) : NULL;
+    const Expr *reached = reached_elements(k, position);
     if (reached)
       elements = expr_min(cx, elements, reached);
     bytes = expr_add(cx, bytes, expr_scale(cx, elements, dtype_bytes(buffer->type.dtype)));
+  }
+  return bytes;
+}
+
+const Expr *whole_traffic(const Planner *p, BufferList buffers) {
+  const Expr *bytes = expr_int(p->cx, 0);
+  FOR_EACH (index, buffers) {
+    const Buffer *buffer = &p->buffers.items[index];
+    const Expr *elements = stored_elements(p->cx, buffer);
+    bytes = expr_add(p->cx, bytes, expr_scale(p->cx, elements, dtype_bytes(buffer->type.dtype)));
   }
   return bytes;
 }

@@ -3,15 +3,6 @@
 // call that fails must leave them whole. With a large temporary it is another, which saves memory.
 #include "codegen/lister.h"
 
-bool only_views(const Node *node) {
-  if (node->op != OP_FUSION)
-    return false;
-  FOR_EACH (part, node->body->nodes)
-    if (node_info(part)->kind != KIND_VIEW)
-      return false;
-  return true;
-}
-
 const Value **find_overwrites(const Graph *graph) {
   // By value: the last node that reads it. A view may be read at any time, so it has the last word.
   const Node **last_reader = NEW_ARRAY(graph->cx, const Node *, graph->value_count);
@@ -104,31 +95,20 @@ enum {
 
 // Whether the store waits for every reduction, so that no later pass reads the row again.
 static bool is_in_last_pass(const Kernel *k, const Effect *store) {
-  int *levels = NEW_ARRAY(k->cx, int, k->scalars.count), last = 0;
-  FOR_EACH (s, k->scalars) {
-    Scalars inputs = scalar_inputs(k, s);
-    FOR_EACH (input, inputs)
-      levels[s->id] = levels[input->id] > levels[s->id] ? levels[input->id] : levels[s->id];
-    levels[s->id] += scalar_is_reduction(s);
-    last = levels[s->id] > last ? levels[s->id] : last;
-  }
-  return levels[store->value->id] == last;
+  const int *levels = kernel_levels(k);
+  return levels[store->value->id] == highest_level(levels, k->scalars);
 }
 
 static bool stores_whole_vectors(const Kernel *k, const Effect *store) {
-  for (int axis = 0; axis < k->axes.count; axis++) {
-    const Expr *stride = expr_stride(k->cx, store->index, axis);
-    if (stride && expr_is(stride, 1))
+  for (int axis = 0; axis < k->axes.count; axis++)
+    if (index_is_adjacent(k, store->index, axis))
       return expr_exact_div(k->cx, k->axes.items[axis].extent, expr_int(k->cx, WHOLE_VECTORS));
-  }
   return false;
 }
 
 static bool suits_overwriting(const Kernel *k) {
-  FOR_EACH (s, k->scalars)
-    if (s->kind == SCALAR_DOT)
-      return false;
-  return (k->kind == KERNEL_MAP || k->kind == KERNEL_REDUCE) && !k->failures.count;
+  return (k->kind == KERNEL_MAP || k->kind == KERNEL_REDUCE) && !kernel_dot(k) &&
+         !k->failures.count;
 }
 
 static bool can_replace(const Planner *p, const Waiting *w, int from, int to) {

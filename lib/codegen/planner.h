@@ -1,5 +1,6 @@
-// Builds the runtime's Plan from a fused graph. plan_steps.c lists the steps and their buffers,
-// plan_memory.c gives the buffers places, and plan_sizes.c compiles the sizes that both need.
+// Builds the runtime's Plan from a fused graph. In order: the steps and their buffers are listed
+// (lister.h), their lifetimes are found, a training step is cut into stages, and plan.c fills the
+// tables with the buffers' places and the sizes that they need.
 #ifndef AMPC_CODEGEN_PLANNER_H
 #define AMPC_CODEGEN_PLANNER_H
 
@@ -54,10 +55,13 @@ static inline Text plan_code(const Planner *p, CodeFormat format) {
   return p->backend->finish(p->backend, format);
 }
 
-// The op that a step with a node is best known by.
-const Node *step_main_op(const Step *step);
+// ---- plan_text.c ----
 
-// For people: the steps with their buffers, or with their kernel IR.
+// The op that a step with a node is best known by, and the same with its type and line.
+const Node *step_main_op(const Step *step);
+const char *step_origin(Context *cx, const Step *step);
+
+// The steps with their buffers, or with their kernel IR.
 const char *plan_text(const Planner *p, bool shows_kernels);
 
 // ---- plan_sizes.c. These return positions in the plan's tables. ----

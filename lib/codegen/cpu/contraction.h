@@ -65,7 +65,8 @@ Contraction plan_contraction(const CpuModule *m, const Kernel *k, int buffer_cou
 // Of that many panels of the right operand.
 const Expr *right_bytes(Context *cx, const Contraction *c, const Expr *panels);
 
-bool reads_only_constants(const Kernel *k, const Scalar *operand, const bool *is_constant);
+// Whether the right operand can be packed once, for all calls.
+bool has_fixed_right(const Kernel *k, const bool *is_constant);
 
 // ---- contraction_windows.c ----
 
@@ -81,6 +82,8 @@ bool plan_row_table(const Kernel *k, Contraction *c);
 // Enough rows that little of their patch is halo, if it then has no more than `budget` elements.
 const Expr *choose_patch_rows(const Kernel *k, const Contraction *c, int64_t budget);
 const Expr *patch_elements(const Kernel *k, const Contraction *c, const Expr *rows);
+
+// ---- contraction_rows.c ----
 
 // These fill `c->row_table` and `c->left`. Only a lanewise patch needs `panels`.
 void list_rows(Emitter *e, const Contraction *c, Span rows);

@@ -13,15 +13,14 @@ static bool has_lone_dot(const Kernel *k) {
     if (scalar_is_reduction(s) && s != dot)
       return false;
   FOR_EACH (effect, k->effects)
-    if ((effect.value->axes | (effect.index ? effect.index->axes : 0)) & kernel_axes(k, ROLE_INNER))
+    if (effect_axes(effect) & kernel_axes(k, ROLE_INNER))
       return false;
   return true;
 }
 
 static Kernel *with_column(const Kernel *k, int column) {
-  Kernel *copy = COPY_ARRAY(k->cx, Kernel, k, 1);
+  Kernel *copy = kernel_copy(k);
   copy->kind = KERNEL_CONTRACTION;
-  copy->axes.items = COPY_ARRAY(k->cx, Axis, k->axes.items, k->axes.count);
   FOR_EACH_AXIS (axis, kernel_axes(k, ROLE_PARALLEL) & ~kernel_dot(k)->operands[1]->axes)
     copy->axes.items[axis].role = ROLE_ROW;
   copy->axes.items[column].role = ROLE_COLUMN;
@@ -35,7 +34,7 @@ static const Kernel *match_lanewise(const Kernel *k) {
     if (k->axes.items[axis].extent->estimate < MIN_COLUMNS || !runs_along(k, left, axis))
       continue;
     const Kernel *matched = with_column(k, axis);
-    int depth_axes = __builtin_popcountll(kernel_axes(k, ROLE_INNER));
+    int depth_axes = count_axes(kernel_axes(k, ROLE_INNER));
     return depth_axes <= MAX_DEPTH_LOOPS && find_windows(matched).count ? matched : NULL;
   }
   return NULL;
@@ -50,7 +49,7 @@ static const Kernel *match_single_row(const Kernel *k, const bool *is_constant) 
       kernel_volume(k, right->axes)->estimate < MIN_VECTOR_PRODUCT)
     return NULL;
   const Kernel *matched = with_column(k, column);
-  return reads_only_constants(matched, right, is_constant) ? matched : NULL;
+  return has_fixed_right(matched, is_constant) ? matched : NULL;
 }
 
 const Kernel *prefer_contraction(const Kernel *k, const bool *is_constant) {

@@ -22,13 +22,12 @@ static void pack_left_point(Emitter *e, void *data) {
 // run as one, which fills vectors with a convolution's taps where its channels are few.
 static const Kernel *left_view(const Kernel *k, const Contraction *c) {
   Context *cx = k->cx;
-  Kernel *view = COPY_ARRAY(cx, Kernel, k, 1);
-  view->axes.items = COPY_ARRAY(cx, Axis, k->axes.items, k->axes.count);
-  const bool *is_needed = kernel_reach(k, only_scalar(cx, c->dot->operands[0]));
+  Kernel *view = kernel_copy(k);
+  Scalars left = scalar_parts(k, c->dot->operands[0]);
   int last = last_axis(c->depth_axes);
   for (int axis = last - 1; c->depth_axes & axis_bit(axis); axis--) {
-    FOR_EACH (s, k->scalars)
-      if (is_needed[s->id] && s->index && !index_runs_on(k, s->index, axis, axis + 1))
+    FOR_EACH (s, left)
+      if (s->index && !index_runs_on(k, s->index, axis, axis + 1))
         return view;
     Axis *axes = view->axes.items;
     axes[last].extent = expr_mul(cx, axes[last].extent, axes[axis].extent);
@@ -131,8 +130,7 @@ static const Kernel *right_view(const Kernel *k, Contraction *c) {
       return k;
     run = expr_mul(cx, run, k->axes.items[order[placed]].extent);
   }
-  Kernel *view = COPY_ARRAY(cx, Kernel, k, 1);
-  view->axes.items = COPY_ARRAY(cx, Axis, k->axes.items, k->axes.count);
+  Kernel *view = kernel_copy(k);
   const Expr *position = expr_axis(cx, order[0], c->depth);
   c->panel_row = expr_int(cx, 0);
   for (int i = 0; i < placed; i++) {
@@ -146,17 +144,17 @@ static const Kernel *right_view(const Kernel *k, Contraction *c) {
 }
 
 // From one row of the operand to the next, if each is contiguous; otherwise NULL.
-static const Expr *row_stride(Context *cx, const Contraction *c) {
+static const Expr *row_stride(const Kernel *k, const Contraction *c) {
   const Scalar *load = plain_load(c->dot->operands[1]);
-  const Expr *along = load ? expr_stride(cx, load->index, c->column_axis) : NULL;
-  return along && expr_is(along, 1) ? expr_stride(cx, load->index, last_axis(c->depth_axes)) : NULL;
+  bool has_rows = load && index_is_adjacent(k, load->index, c->column_axis);
+  return has_rows ? expr_stride(k->cx, load->index, last_axis(c->depth_axes)) : NULL;
 }
 
 Prefetch right_source(Emitter *e, const Contraction *c, Ref panel) {
   const Scalar *load = plain_load(c->dot->operands[1]);
   int depth_axis = last_axis(c->depth_axes);
-  const Expr *along = load ? expr_stride(e->cx, load->index, depth_axis) : NULL;
-  if (!along || !expr_is(along, 1) || c->depth_axes != axis_bit(depth_axis) ||
+  if (!load || !index_is_adjacent(e->k, load->index, depth_axis) ||
+      c->depth_axes != axis_bit(depth_axis) ||
       expr_stride(e->cx, load->index, c->column_axis) != c->depth ||
       index_inputs(e->k, load->index).count)
     return (Prefetch){0};
@@ -178,7 +176,7 @@ static void read_right(Emitter *e, Contraction *c, Span blocks) {
   e->k = right_view(k, c);
   AxisSet axes = bind_single_points(e, c->depth_axes);
   // Each row gives only a few lines, too little for the hardware to fetch ahead.
-  const Expr *stride = row_stride(e->cx, c);
+  const Expr *stride = row_stride(k, c);
   e->prefetch_distance = stride ? (int64_t)(ROWS_AHEAD * stride->estimate) : 0;
   emit_nest(e, &(Nest){.whole = axes,
                        .vector = c->column_axis,
@@ -216,13 +214,13 @@ static void clear_padding(Emitter *e, const Contraction *c, Ref panel) {
 }
 
 // How many panels are read in one sweep. Memory is read in the longest runs that it has.
-static int panels_together(Context *cx, const Contraction *c) {
-  return row_stride(cx, c) ? c->tile.panels : 1;
+static int panels_together(const Kernel *k, const Contraction *c) {
+  return row_stride(k, c) ? c->tile.panels : 1;
 }
 
 void pack_panels(Emitter *e, Contraction *c, Span panels, Ref packed) {
   c->origin = panel_address(e, c, packed, minus(e, count(e, 0), panels.first));
-  Loop sweep = begin_loop(e, panels.first, panels.end, count(e, panels_together(e->cx, c)));
+  Loop sweep = begin_loop(e, panels.first, panels.end, count(e, panels_together(e->k, c)));
   Ref end = least(e, plus(e, sweep.index, sweep.step), panels.end);
   Loop panel = begin_loop(e, sweep.index, end, count(e, 1));
   clear_padding(e, c, panel_address(e, c, c->origin, panel.index));

@@ -106,13 +106,9 @@ static const Expr *choose_block_rows(const CpuModule *m, const Kernel *k, const 
   return expr_scale(cx, strips, strip);
 }
 
-bool reads_only_constants(const Kernel *k, const Scalar *operand, const bool *is_constant) {
-  const bool *is_needed = kernel_reach(k, only_scalar(k->cx, operand));
-  FOR_EACH (s, k->scalars)
-    if (is_needed[s->id] &&
-        ((s->kind == SCALAR_LOAD && !is_constant[s->number]) || (s->index && !s->index->is_static)))
-      return false;
-  return kernel_volume(k, ~kernel_axes(k, ROLE_ROW) & axes_below(k->axes.count))->is_static;
+bool has_fixed_right(const Kernel *k, const bool *is_constant) {
+  return scalar_is_fixed(k, kernel_dot(k)->operands[1], is_constant) &&
+         kernel_volume(k, ~kernel_axes(k, ROLE_ROW) & axes_below(k->axes.count))->is_static;
 }
 
 // A long chain of arithmetic runs at the pace of its latency, unless several vectors go together.
@@ -166,10 +162,7 @@ Contraction plan_contraction(const CpuModule *m, const Kernel *k, int buffer_cou
     c.tile.right = DTYPE_F32;
   bool multiplies_bf16 = m->level == LEVEL_V4_BF16 && left == DTYPE_BF16 && left == c.tile.right;
   c.tile.left = multiplies_bf16 ? DTYPE_BF16 : DTYPE_F32;
-  // An odd number of cache lines, so that a tile's rows fall in different sets.
-  int64_t line = CACHE_LINE / dtype_bytes(c.tile.left);
-  const Expr *line_pairs = expr_div(cx, expr_offset(cx, c.depth, line - 1), expr_int(cx, 2 * line));
-  c.tile.left_stride = expr_offset(cx, expr_scale(cx, line_pairs, 2 * line), line);
+  c.tile.left_stride = fill_odd_lines(cx, c.depth, c.tile.left);
   // A lanewise patch is as wide as the tile, and a tile of listed rows has a limit on them.
   choose_tile(m, k, &c);
   c.windows = find_windows(k);
@@ -178,7 +171,7 @@ Contraction plan_contraction(const CpuModule *m, const Kernel *k, int buffer_cou
   lay_out_depth(k, &c);
   ENSURE(cx, c.patch.kernel || !c.tile.is_lanewise);
   c.epilogue_lanes = choose_epilogue_lanes(k, &c);
-  c.packs_constants = reads_only_constants(k, c.dot->operands[1], is_constant);
+  c.packs_constants = has_fixed_right(k, is_constant);
   // With a single block of rows each panel is used once, so it need never leave the cache.
   c.packs_in_place = !c.packs_constants && !k->keeps_right &&
                      expr_at_most(cx, c.rows, expr_int(cx, MAX_BLOCK_ROWS));

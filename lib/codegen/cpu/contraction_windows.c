@@ -1,4 +1,4 @@
-// A left operand that tiles read through a table of where each row starts.
+// Plans a left operand that tiles read through a table of where each row starts.
 //
 // A convolution's windows overlap, so packing them as rows would copy each element once for each
 // tap. The patch of the input that lies under a block of rows is packed instead, once, with its
@@ -13,10 +13,10 @@ enum { ALIASING_PITCH = 256, HALOS_IN_BLOCK = 6, MIN_BLOCK_ROWS = 384 };
 
 // Whether `far` moves each index of the left operand the same number of times as far as `near`.
 // Returns that number, or 0.
-static int64_t step_ratio(const Kernel *k, const bool *is_needed, int far, int near) {
+static int64_t step_ratio(const Kernel *k, Scalars left, int far, int near) {
   int64_t ratio = 0;
-  FOR_EACH (s, k->scalars) {
-    if (!is_needed[s->id] || !s->index || !(s->index->axes & (axis_bit(far) | axis_bit(near))))
+  FOR_EACH (s, left) {
+    if (!s->index || !(s->index->axes & (axis_bit(far) | axis_bit(near))))
       continue;
     const Expr *long_step = expr_stride(k->cx, s->index, far);
     const Expr *step = expr_stride(k->cx, s->index, near);
@@ -30,8 +30,8 @@ static int64_t step_ratio(const Kernel *k, const bool *is_needed, int far, int n
   return ratio;
 }
 
-static bool find_window(const Kernel *k, const bool *is_needed, int row, int tap, Window *window) {
-  int64_t stride = step_ratio(k, is_needed, row, tap), spacing = step_ratio(k, is_needed, tap, row);
+static bool find_window(const Kernel *k, Scalars left, int row, int tap, Window *window) {
+  int64_t stride = step_ratio(k, left, row, tap), spacing = step_ratio(k, left, tap, row);
   if (stride && k->axes.items[tap].extent->estimate > (double)stride)
     *window = (Window){row, tap, stride, 1};
   else if (spacing && k->axes.items[row].extent->estimate > (double)spacing)
@@ -43,15 +43,15 @@ static bool find_window(const Kernel *k, const bool *is_needed, int row, int tap
 
 Windows find_windows(const Kernel *k) {
   Windows windows = {0};
-  const bool *is_needed = kernel_reach(k, only_scalar(k->cx, kernel_dot(k)->operands[0]));
-  FOR_EACH (s, k->scalars)
-    if (is_needed[s->id] && s->kind == SCALAR_CHECK)
+  Scalars left = scalar_parts(k, kernel_dot(k)->operands[0]);
+  FOR_EACH (s, left)
+    if (s->kind == SCALAR_CHECK)
       return windows;
   AxisSet taps = kernel_axes(k, ROLE_INNER);
   FOR_EACH_AXIS (row, kernel_axes(k, ROLE_ROW))
     FOR_EACH_AXIS (tap, taps) {
       Window window;
-      if (find_window(k, is_needed, row, tap, &window)) {
+      if (find_window(k, left, row, tap, &window)) {
         PUSH(k->cx, windows, window);
         taps &= ~axis_bit(tap);
         break;
@@ -61,22 +61,14 @@ Windows find_windows(const Kernel *k) {
 }
 
 bool runs_along(const Kernel *k, const Scalar *operand, int axis) {
-  const bool *is_needed = kernel_reach(k, only_scalar(k->cx, operand));
-  FOR_EACH (s, k->scalars) {
-    if (!is_needed[s->id] || s->kind != SCALAR_LOAD || !(s->axes & axis_bit(axis)))
-      continue;
-    const Expr *stride = expr_stride(k->cx, s->index, axis);
-    if (!stride || !expr_is(stride, 1))
+  Scalars parts = scalar_parts(k, operand);
+  FOR_EACH (s, parts)
+    if (s->kind == SCALAR_LOAD && s->axes & axis_bit(axis) && !index_is_adjacent(k, s->index, axis))
       return false;
-  }
   return true;
 }
 
 // ---- The patch as a kernel ----
-
-static const Expr *axis_of(const Kernel *k, int axis) {
-  return expr_axis(k->cx, axis, k->axes.items[axis].extent);
-}
 
 // How many places of the patch one window covers.
 static const Expr *window_reach(const Kernel *k, Window window) {
@@ -103,15 +95,13 @@ static void build_patch_kernel(const Kernel *k, Contraction *c) {
         cx, expr_scale(cx, expr_offset(cx, rows, -1), window.stride), window_reach(k, window));
     patch->axes.items[window.tap].extent = expr_int(cx, 1);
     replacements[window.row] = replacements[window.tap] = expr_int(cx, 0);
-    replacements[window.spacing == 1 ? window.tap : window.row] = axis_of(patch, window.row);
+    replacements[window.spacing == 1 ? window.tap : window.row] = kernel_axis(patch, window.row);
   }
 
-  const bool *is_needed = kernel_reach(k, only_scalar(cx, c->dot->operands[0]));
+  Scalars left = scalar_parts(k, c->dot->operands[0]);
   const Scalar **copies = NEW_ARRAY(cx, const Scalar *, k->scalars.count);
   Map done = {0};
-  FOR_EACH (s, k->scalars) {
-    if (!is_needed[s->id])
-      continue;
+  FOR_EACH (s, left) {
     Scalar copy = *s;
     copy.index = s->index ? expr_rewrite(cx, s->index, replace_axis, replacements, &done) : NULL;
     for (int i = 0; i < 3 && s->operands[i]; i++)
@@ -154,22 +144,21 @@ static const Expr *lay_out_patch(const Kernel *k, Contraction *c) {
   patch->pitch = expr_mul(cx, kernel_volume(view, patch->whole_axes), lanes);
   // Keeps the rows of a tile in different sets of the cache.
   if (expr_exact_div(cx, patch->pitch, expr_int(cx, ALIASING_PITCH)))
-    patch->pitch = expr_offset(cx, patch->pitch, CACHE_LINE / dtype_bytes(c->tile.left));
+    patch->pitch = expr_offset(cx, patch->pitch, line_elements(c->tile.left));
   patch->place = expr_add(cx, expr_mul(cx, kernel_position(view, patch->line_axes), patch->pitch),
                           expr_mul(cx, kernel_position(view, patch->whole_axes), lanes));
   if (!c->tile.is_lanewise)
-    patch->place = expr_add(cx, patch->place, axis_of(view, patch->vector));
+    patch->place = expr_add(cx, patch->place, kernel_axis(view, patch->vector));
 
   const Expr *replacements[MAX_AXES] = {0};
   FOR_EACH (window, c->windows)
-    replacements[window.row] = expr_add(cx, expr_scale(cx, axis_of(k, window.row), window.stride),
-                                        expr_scale(cx, axis_of(k, window.tap), window.spacing));
+    replacements[window.row] =
+        expr_add(cx, expr_scale(cx, kernel_axis(k, window.row), window.stride),
+                 expr_scale(cx, kernel_axis(k, window.tap), window.spacing));
   return expr_rewrite(cx, patch->place, replace_axis, replacements, &(Map){0});
 }
 
 // ---- Planning ----
-
-static DepthLoop last_loop(const Contraction *c) { return c->tile.loops[c->tile.loop_count - 1]; }
 
 // Gives the tile the loops that walk a row, whose elements lie at `place`, if it can walk them.
 static bool plan_walk(const Kernel *k, Contraction *c, const Expr *place) {
@@ -180,7 +169,7 @@ static bool plan_walk(const Kernel *k, Contraction *c, const Expr *place) {
     DepthLoop loop = {k->axes.items[axis].extent, expr_stride(cx, place, axis)};
     if (!loop.stride || !loop.stride->is_size)
       return false;
-    if (tile->loop_count && last_loop(c).stride == expr_mul(cx, loop.stride, loop.extent))
+    if (tile->loop_count && last_loop(&c->tile).stride == expr_mul(cx, loop.stride, loop.extent))
       loop.extent = expr_mul(cx, loop.extent, tile->loops[--tile->loop_count].extent);
     else
       c->run_axes = 0;
@@ -193,7 +182,8 @@ static bool plan_walk(const Kernel *k, Contraction *c, const Expr *place) {
 }
 
 static bool has_odd_runs(Context *cx, const Contraction *c) {
-  return c->tile.right == DTYPE_BF16 && !expr_exact_div(cx, last_loop(c).extent, expr_int(cx, 2));
+  return c->tile.right == DTYPE_BF16 &&
+         !expr_exact_div(cx, last_loop(&c->tile).extent, expr_int(cx, 2));
 }
 
 static bool plan_reading_in_place(const Kernel *k, Contraction *c) {
@@ -202,7 +192,8 @@ static bool plan_reading_in_place(const Kernel *k, Contraction *c) {
       left->dtype != c->tile.left || index_inputs(k, left->index).count ||
       (!c->windows.count && c->panels->estimate > FEW_PANELS))
     return false;
-  return plan_walk(k, c, left->index) && expr_is(last_loop(c).stride, 1) && !has_odd_runs(k->cx, c);
+  return plan_walk(k, c, left->index) && expr_is(last_loop(&c->tile).stride, 1) &&
+         !has_odd_runs(k->cx, c);
 }
 
 // Packs a line of few channels as one long vector, if the operand holds it that way too.
@@ -236,7 +227,7 @@ static bool plan_patch(const Kernel *k, Contraction *c) {
 }
 
 bool plan_row_table(const Kernel *k, Contraction *c) {
-  if (!c->depth_axes || __builtin_popcountll(c->depth_axes) > MAX_DEPTH_LOOPS)
+  if (!c->depth_axes || count_axes(c->depth_axes) > MAX_DEPTH_LOOPS)
     return false;
   Contraction patched = *c, in_place = *c;
   bool has_patch = plan_patch(k, &patched);
@@ -285,128 +276,7 @@ const Expr *patch_elements(const Kernel *k, const Contraction *c, const Expr *ro
   const Expr *elements =
       expr_mul(cx, expr_mul(cx, places, kernel_volume(c->patch.kernel, inside)), c->patch.pitch);
   // Pairing reads one step and a vector past the end.
-  return c->tile.holds_pairs ? expr_add(cx, elements, expr_offset(cx, last_loop(c).stride, PANEL))
-                             : elements;
-}
-
-// ---- Emitting ----
-
-static Ref start_of_row(Emitter *e, const Contraction *c, Ref row) {
-  Scope outer = e->scope;
-  bind_position(e, c->row_axes, row);
-  Ref start = emit_index(e, c->row_start);
-  e->scope = outer;
-  return start;
-}
-
-// The lines of the patch that lie under these rows.
-static Span lines_under(Emitter *e, const Contraction *c, Span rows) {
-  Ref last = start_of_row(e, c, minus(e, rows.end, count(e, 1)));
-  for (int i = 0; i < c->tile.loop_count; i++) {
-    DepthLoop loop = c->tile.loops[i];
-    last = plus(e, last,
-                emit_index(e, expr_mul(e->cx, expr_offset(e->cx, loop.extent, -1), loop.stride)));
-  }
-  Ref pitch = emit_index(e, c->patch.pitch);
-  return (Span){over(e, start_of_row(e, c, rows.first), pitch),
-                plus(e, over(e, last, pitch), count(e, 1))};
-}
-
-// Where the whole patch would begin, if `lines` are at the start of the scratch memory.
-static Ref patch_origin(Emitter *e, const Contraction *c, Span lines) {
-  return offset_by(e, c->left, memory_type(e->m, c->tile.left),
-                   times(e, minus(e, count(e, 0), lines.first), emit_index(e, c->patch.pitch)));
-}
-
-typedef struct {
-  const Contraction *c;
-  Ref origin, table; // Where element 0 of the operand and the entry of row 0 would be.
-} Listing;
-
-static void list_row(Emitter *e, void *data) {
-  const Listing *listing = data;
-  const Contraction *c = listing->c;
-  Ref row = emit_index(e, kernel_position(e->k, c->row_axes));
-  store_plain(
-      e,
-      offset_by(e, listing->origin, memory_type(e->m, c->tile.left), emit_index(e, c->row_start)),
-      offset_by(e, listing->table, e->m->pointer, row));
-}
-
-void list_rows(Emitter *e, const Contraction *c, Span rows) {
-  LLVMTypeRef pointer = e->m->pointer;
-  Listing listing = {c,
-                     c->patch.kernel ? patch_origin(e, c, lines_under(e, c, rows))
-                                     : emit_buffer(e, c->dot->operands[0]->number),
-                     offset_by(e, c->row_table, pointer, minus(e, count(e, 0), rows.first))};
-  emit_nest(e, &(Nest){.shared = c->row_axes,
-                       .positions = rows,
-                       .vector = NO_AXIS,
-                       .lanes = 1,
-                       .body = list_row,
-                       .data = &listing});
-  // A tile that hangs over the end repeats the last row.
-  Ref end = offset_by(e, listing.table, pointer, rows.end);
-  Ref last = load_plain(e, pointer, offset_by(e, end, pointer, count(e, -1)));
-  store_plain(e, splat(e, last, MAX_LISTED_ROWS), end);
-}
-
-static void pack_patch_point(Emitter *e, void *data) {
-  const Contraction *c = data;
-  const Scalar *s = c->patch.value;
-  Ref value =
-      emit_convert(e, emit_scalar(e, s), s->dtype, c->tile.holds_pairs ? DTYPE_BF16 : c->tile.left);
-  if (!c->tile.is_lanewise) {
-    emit_store(e, c->origin, c->tile.left, c->patch.place, value, e->scope.mask);
-    return;
-  }
-  Ref place = plus(e, emit_index(e, c->patch.place), e->scope.slot);
-  store_plain(e, splat(e, value, e->scope.lanes), offset_by(e, c->origin, e->m->f32, place));
-}
-
-// Gives each element of the patch, a bf16 in an f32's place, the one that a tile reads after it.
-static void pair_elements(Emitter *e, const Contraction *c, Span lines) {
-  LLVMTypeRef word = e->m->i32, words = with_lanes(word, PANEL);
-  Ref end = times(e, minus(e, lines.end, lines.first), emit_index(e, c->patch.pitch));
-  Loop at = begin_loop(e, count(e, 0), end, count(e, PANEL));
-  Ref address = offset_by(e, c->left, word, at.index), own = load_plain(e, words, address);
-  Ref next = load_plain(e, words, offset_by(e, address, word, emit_index(e, last_loop(c).stride)));
-  store_plain(e,
-              emit_binary(e, LLVMOr, emit_binary(e, LLVMLShr, own, integer_like(e, own, 16)),
-                          emit_and(e, next, integer_like(e, next, 0xffff0000))),
-              address);
-  end_loop(e, at);
-}
-
-void pack_patch(Emitter *e, Contraction *c, Span rows, Span panels) {
-  const Patch *patch = &c->patch;
-  Branch has_depth = begin_if(e, is_less(e, count(e, 0), emit_index(e, c->depth)));
-  const Expr *extent = patch->kernel->axes.items[patch->vector].extent;
-  Nest nest = {.shared = patch->line_axes,
-               .positions = lines_under(e, c, rows),
-               .whole = patch->whole_axes,
-               .vector = patch->vector,
-               .lanes = fitting_lanes(extent, e->m->width << extent->is_static),
-               .needs = only_scalar(e->cx, patch->value),
-               .body = pack_patch_point,
-               .data = c};
-  c->origin = patch_origin(e, c, nest.positions);
-  if (c->tile.is_lanewise) {
-    c->origin = offset_by(e, c->origin, e->m->f32, times(e, panels.first, count(e, -PANEL)));
-    nest.lanes = c->epilogue_lanes;
-    nest.blocks = column_blocks(e, c, panels);
-    nest.blocks_first = true;
-    e->prefetch_distance = c->panels->estimate > c->tile.panels ? c->tile.sums_stride : 0;
-  }
-  const Kernel *k = e->k;
-  Scope outer = e->scope;
-  e->k = patch->kernel;
-  e->scope.scalars = NEW_ARRAY(e->cx, Ref, e->k->scalars.count);
-  emit_nest(e, &nest);
-  e->prefetch_distance = 0;
-  e->scope = outer;
-  e->k = k;
-  if (c->tile.holds_pairs)
-    pair_elements(e, c, nest.positions);
-  end_if(e, has_depth);
+  return c->tile.holds_pairs
+             ? expr_add(cx, elements, expr_offset(cx, last_loop(&c->tile).stride, PANEL))
+             : elements;
 }

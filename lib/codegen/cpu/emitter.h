@@ -3,11 +3,12 @@
 #ifndef AMPC_CODEGEN_CPU_EMITTER_H
 #define AMPC_CODEGEN_CPU_EMITTER_H
 
+#include "codegen/cache_lines.h"
 #include "codegen/cpu/module.h"
 
 typedef LLVMValueRef Ref;
 
-enum { NO_AXIS = -1, MAX_LANES = 64, CACHE_LINE = 64 };
+enum { MAX_LANES = 64 };
 
 // What is known at a point in the loop nest.
 typedef struct {

@@ -91,7 +91,7 @@ static void prefetch_ahead(Emitter *e, Lanes lanes, DType dtype) {
   if (!e->prefetch_distance || !has_stride(lanes, 1) ||
       (lanes.index->axes == axis_bit(e->scope.vector) && e->k->axes.count > 1))
     return;
-  for (int at = 0; at < e->scope.lanes; at += CACHE_LINE / dtype_bytes(dtype))
+  for (int at = 0; at < e->scope.lanes; at += line_elements(dtype))
     emit_prefetch(e, offset_by(e, first_address(e, lanes), lanes.element,
                                count(e, e->prefetch_distance + at)));
 }

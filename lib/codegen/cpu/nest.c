@@ -88,9 +88,9 @@ bool can_transpose(const Emitter *e, const Scalar *load, int vector, int other) 
       dtype_arithmetic(load->dtype) != DTYPE_F32)
     return false;
   const Expr *along = expr_stride(e->cx, load->index, vector);
-  const Expr *across = expr_stride(e->cx, load->index, other);
   int width = e->m->width;
-  return along && !expr_is(along, 0) && !expr_is(along, 1) && across && expr_is(across, 1) &&
+  return along && !expr_is(along, 0) && !expr_is(along, 1) &&
+         index_is_adjacent(e->k, load->index, other) &&
          fitting_lanes(e->k->axes.items[vector].extent, width) == width &&
          fitting_lanes(e->k->axes.items[other].extent, width) == width;
 }

@@ -38,6 +38,4 @@ int fitting_lanes(const Expr *extent, int most);
 // Whether a load that strides along `vector` can be read along `other` and transposed.
 bool can_transpose(const Emitter *e, const Scalar *load, int vector, int other);
 
-static inline int last_axis(AxisSet axes) { return axes ? 63 - __builtin_clzll(axes) : NO_AXIS; }
-
 #endif

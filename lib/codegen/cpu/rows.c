@@ -34,13 +34,6 @@ typedef struct {
 
 // ---- Planning the passes ----
 
-static int highest_level(const int *levels, Scalars scalars) {
-  int level = 0;
-  FOR_EACH (s, scalars)
-    level = levels[s->id] > level ? levels[s->id] : level;
-  return level;
-}
-
 static Pass *pass_at_level(Context *cx, Rows *rows, int level) {
   while (rows->passes.count <= level)
     PUSH(cx, rows->passes, (Pass){0});
@@ -54,20 +47,17 @@ static void add_needs(Context *cx, Pass *pass, Scalars needs) {
 
 static void plan_passes(const Kernel *k, Rows *rows) {
   Context *cx = k->cx;
-  int *levels = NEW_ARRAY(cx, int, k->scalars.count);
+  const int *levels = kernel_levels(k);
   FOR_EACH (s, k->scalars) {
-    Scalars inputs = scalar_inputs(k, s);
-    levels[s->id] = highest_level(levels, inputs);
     if (scalar_is_reduction(s)) {
-      Pass *pass = pass_at_level(cx, rows, levels[s->id]++);
+      Pass *pass = pass_at_level(cx, rows, levels[s->id] - 1);
       PUSH(cx, pass->reductions, s);
-      add_needs(cx, pass, inputs);
+      add_needs(cx, pass, scalar_inputs(k, s));
     }
   }
   FOR_EACH (effect, k->effects) {
     Scalars inputs = effect_inputs(k, effect);
-    AxisSet axes = effect.value->axes | (effect.index ? effect.index->axes : 0);
-    bool is_inner = axes & rows->inner || (k->kind == KERNEL_SCATTER && rows->inner);
+    bool is_inner = effect_axes(effect) & rows->inner || (k->kind == KERNEL_SCATTER && rows->inner);
     Pass *pass = is_inner ? pass_at_level(cx, rows, highest_level(levels, inputs)) : &rows->outer;
     PUSH(cx, pass->effects, effect);
     add_needs(cx, pass, inputs);

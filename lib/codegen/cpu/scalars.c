@@ -72,8 +72,7 @@ static int counting_side(const Emitter *e, const Scalar *s, const Ref *x) {
     if (!s->operands[1] || index->kind != SCALAR_INDEX || lanes_of(x[side]) == 1 ||
         lanes_of(x[!side]) > 1)
       continue;
-    const Expr *stride = expr_stride(e->cx, index->index, e->scope.vector);
-    if (stride && expr_is(stride, 1))
+    if (index_is_adjacent(e->k, index->index, e->scope.vector))
       return side;
   }
   return -1;

@@ -3,9 +3,8 @@
 enum { CORE_CACHE_BYTES = 1 << 20 };
 
 static void add_if_streamed(const Kernel *k, Streams *streams, Stream stream, int vector) {
-  const Expr *stride = expr_stride(k->cx, stream.index, vector);
-  if (stride && expr_is(stride, 1) && stream.index->axes == axes_below(k->axes.count) &&
-      !index_inputs(k, stream.index).count)
+  if (index_is_adjacent(k, stream.index, vector) &&
+      stream.index->axes == axes_below(k->axes.count) && !index_inputs(k, stream.index).count)
     PUSH(k->cx, *streams, stream);
 }
 
@@ -28,7 +27,7 @@ void prefetch_next_row(Emitter *e, Streams streams, int axis) {
     const Expr *step = expr_stride(e->cx, stream.index, axis);
     Ref block = offset_by(e, emit_buffer(e, stream.buffer), memory_type(e->m, stream.dtype),
                           emit_first_index(e, stream.index));
-    for (int at = 0; step && at < e->scope.lanes; at += CACHE_LINE / dtype_bytes(stream.dtype))
+    for (int at = 0; step && at < e->scope.lanes; at += line_elements(stream.dtype))
       emit_prefetch(e, offset_by(e, block, memory_type(e->m, stream.dtype),
                                  emit_index(e, expr_offset(e->cx, step, at))));
   }

@@ -32,8 +32,8 @@ static Ref load_left(Emitter *e, const Step *step, int row, int k, int lane, LLV
   const Tile *tile = &step->tile;
   const Expr *offset = expr_offset(cx, expr_scale(cx, tile->left_stride, row), k);
   if (tile->loop_count)
-    offset = expr_offset(cx, expr_scale(cx, tile->loops[tile->loop_count - 1].stride, k),
-                         row * tile->row_step + lane);
+    offset =
+        expr_offset(cx, expr_scale(cx, last_loop(tile).stride, k), row * tile->row_step + lane);
   LLVMTypeRef element = memory_type(e->m, tile->left);
   Ref address = offset_by(e, step->rows[lists_each_row(*tile) ? row : 0], element, step->along_row);
   return splat(e, load_plain(e, type, offset_by(e, address, element, emit_index(e, offset))),

@@ -30,6 +30,8 @@ typedef struct {
   bool is_lanewise; // Each element of a row is a vector, with a lane for each column.
 } Tile;
 
+static inline DepthLoop last_loop(const Tile *tile) { return tile->loops[tile->loop_count - 1]; }
+
 // void (left, right, sums, next, symbols): writes f32 sums, and prefetches the panel at `next`.
 Ref tile_function(CpuModule *m, Tile tile);
 

@@ -63,14 +63,7 @@ static DType dtype_of(const Mapping *m, int which) {
 }
 
 static bool is_fixed(const Mapping *m, int which) {
-  if (which == MATMUL_RESULT)
-    return false;
-  const bool *is_needed = kernel_reach(m->k, only_scalar(m->cx, scalar_of(m, which)));
-  FOR_EACH (s, m->k->scalars)
-    if (is_needed[s->id] && ((s->kind == SCALAR_LOAD && !m->is_constant[s->number]) ||
-                             (s->index && !s->index->is_static)))
-      return false;
-  return true;
+  return which != MATMUL_RESULT && scalar_is_fixed(m->k, scalar_of(m, which), m->is_constant);
 }
 
 // ---- Matrices that are used in place ----
@@ -184,16 +177,11 @@ static void choose_shape(Mapping *m) {
 
 // Which stride of a packed operand should be 1, so that packing it is no transposition.
 static int adjacent_field(const Mapping *m, int which) {
-  const bool *is_needed = kernel_reach(m->k, only_scalar(m->cx, scalar_of(m, which)));
-  FOR_EACH (s, m->k->scalars) {
-    if (which >= MATMUL_RESULT || !is_needed[s->id] || s->kind != SCALAR_LOAD)
-      continue;
-    FOR_EACH_AXIS (axis, axes_of(m->shape, which, MATRIX_ROW_STRIDE)) {
-      const Expr *stride = expr_stride(m->cx, s->index, axis);
-      if (stride && expr_is(stride, 1))
+  Scalars parts = which < MATMUL_RESULT ? scalar_parts(m->k, scalar_of(m, which)) : (Scalars){0};
+  FOR_EACH (s, parts)
+    FOR_EACH_AXIS (axis, axes_of(m->shape, which, MATRIX_ROW_STRIDE))
+      if (s->kind == SCALAR_LOAD && index_is_adjacent(m->k, s->index, axis))
         return MATRIX_ROW_STRIDE;
-    }
-  }
   return MATRIX_COLUMN_STRIDE;
 }
 

@@ -10,11 +10,10 @@ enum { LEAST_REUSE = 64, WORTH_A_LOAD = 8, SHARING_LANES = 8 };
 
 static bool is_within(const Scalar *s, AxisSet axes) { return !(s->axes & ~axes); }
 
-static int instructions_within(const Kernel *k, const bool *is_needed, AxisSet axes) {
+static int instructions_within(Scalars scalars, AxisSet axes) {
   int count = 0;
-  FOR_EACH (s, k->scalars)
-    if (s->kind == SCALAR_APPLY && s->axes && is_within(s, axes) &&
-        (!is_needed || is_needed[s->id]))
+  FOR_EACH (s, scalars)
+    if (s->kind == SCALAR_APPLY && s->axes && is_within(s, axes))
       count += count_instructions(s);
   return count;
 }
@@ -31,7 +30,7 @@ static AxisSet choose_axes(const Task *t) {
     const Expr *run = kernel_volume(k, outer_axes(t) & ~axes_below(last_axis(s->axes) + 1));
     bool lanes_share = expr_exact_div(k->cx, run, expr_int(k->cx, SHARING_LANES));
     double saved =
-        instructions_within(k, NULL, s->axes) * points / (lanes_share ? SHARING_LANES : 1);
+        instructions_within(k->scalars, s->axes) * points / (lanes_share ? SHARING_LANES : 1);
     best = saved > most ? s->axes : best;
     most = saved > most ? saved : most;
   }
@@ -52,7 +51,7 @@ const Task *factor_out(RecipeBuilder *b, const Task *t) {
     for (int i = 0; i < 3 && user->operands[i] && !is_within(user, axes); i++) {
       const Scalar *s = user->operands[i];
       if (!is_within(s, axes) || rest->scalars[s->id] ||
-          instructions_within(k, kernel_reach(k, only_scalar(k->cx, s)), axes) < WORTH_A_LOAD)
+          instructions_within(scalar_parts(k, s), axes) < WORTH_A_LOAD)
         continue;
       int buffer = recipe_temporary(b, s->dtype, kernel_volume(k, axes));
       task_store(once->to, buffer, substitute_index(once, position), substitute_scalar(once, s),

@@ -13,7 +13,8 @@ static Task *start_layout(const Task *t, Layout layout, const Expr *vectors, con
     const Expr *extent = axis == layout.vector_axis ? vectors : kernel_volume(t->k, group);
     if (axis == AXIS_LANE || (axis == AXIS_TILE && layout.peels))
       extent = expr_int(t->k->cx, axis == AXIS_LANE ? layout.lanes : LARGEST_BLOCK);
-    axes[axis] = task_add_axis(laid, extent, group & inner_axes(t) ? ROLE_INNER : ROLE_PARALLEL);
+    axes[axis] =
+        kernel_add_axis(laid->k, extent, group & inner_axes(t) ? ROLE_INNER : ROLE_PARALLEL);
   }
   if (layout.lanes > 1)
     axes[layout.vector_axis] = expr_add(
@@ -119,7 +120,7 @@ Task *lay_out_tail(const Task *t, Layout layout) {
 // ---- Accesses ----
 
 const Expr *first_lane(const Kernel *k, const Expr *index) {
-  return expr_sub(k->cx, index, expr_axis(k->cx, AXIS_LANE, k->axes.items[AXIS_LANE].extent));
+  return expr_sub(k->cx, index, kernel_axis(k, AXIS_LANE));
 }
 
 bool is_vector_access(const Kernel *k, const Expr *index, const Scalar *guard) {

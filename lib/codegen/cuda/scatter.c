@@ -84,7 +84,7 @@ static const Scalar *load_field(Task *t, int buffer, DType dtype, const Expr *ro
 static const Expr *add_width(const Scatter *s, Task *t) {
   AxisSet before = outer_axes(t);
   FOR_EACH_AXIS (axis, s->width)
-    task_add_axis(t, s->t->k->axes.items[axis].extent, ROLE_PARALLEL);
+    kernel_add_axis(t->k, s->t->k->axes.items[axis].extent, ROLE_PARALLEL);
   return kernel_position(t->k, outer_axes(t) & ~before);
 }
 
@@ -111,7 +111,7 @@ static void append_last_stores(const Scatter *s) {
   Context *cx = s->b->cx;
   Task *t = task_create(s->t->k, KERNEL_MAP);
   Kernel *k = t->k;
-  const Expr *item = task_add_axis(t, s->count, ROLE_PARALLEL),
+  const Expr *item = kernel_add_axis(t->k, s->count, ROLE_PARALLEL),
              *last = expr_offset(cx, s->count, -1);
   add_width(s, t);
   const Expr *next = expr_min(cx, expr_offset(cx, item, 1), last);
@@ -134,8 +134,8 @@ static const Scalar *compare_with_0(Task *t, Op op, const Scalar *x) {
 static void append_pieces(const Scatter *s, int pieces, int partials) {
   Context *cx = s->b->cx;
   Task *t = task_create(s->t->k, KERNEL_REDUCE);
-  const Expr *item = task_add_axis(t, s->count, ROLE_PARALLEL), *across = add_width(s, t);
-  const Expr *member = expr_add(cx, item, task_add_axis(t, expr_int(cx, PIECE), ROLE_INNER));
+  const Expr *item = kernel_add_axis(t->k, s->count, ROLE_PARALLEL), *across = add_width(s, t);
+  const Expr *member = expr_add(cx, item, kernel_add_axis(t->k, expr_int(cx, PIECE), ROLE_INNER));
   const Scalar *sum =
       task_reduce(t, OP_ADD, substitute_scalar(visit(s, t, member), s->store.value));
   const Scalar *starts = load_field(t, pieces, DTYPE_I32, item, PIECE_STARTS_RUN, PIECE_FIELDS);
@@ -152,8 +152,8 @@ static void append_pieces(const Scatter *s, int pieces, int partials) {
 static void append_followers(const Scatter *s, int pieces, int partials, const Expr *rows) {
   Context *cx = s->b->cx;
   Task *t = task_create(s->t->k, KERNEL_REDUCE);
-  const Expr *first = task_add_axis(t, rows, ROLE_PARALLEL), *across = add_width(s, t);
-  const Expr *row = expr_add(cx, first, task_add_axis(t, rows, ROLE_INNER));
+  const Expr *first = kernel_add_axis(t->k, rows, ROLE_PARALLEL), *across = add_width(s, t);
+  const Expr *row = expr_add(cx, first, kernel_add_axis(t->k, rows, ROLE_INNER));
   const Expr *item = expr_scale(cx, first, PIECE);
   const Scalar *partial =
       task_load(t, partials, dtype_arithmetic(s->store.dtype),

@@ -63,12 +63,12 @@ static void use_totals(const Split *split, Part *part, Scalars roots) {
 static Part begin_chunks(const Split *split, KernelKind kind) {
   Context *cx = split->b->cx;
   Part part = begin_part(split, kind);
-  part.chunk = task_add_axis(part.task, split->chunks, ROLE_PARALLEL);
+  part.chunk = kernel_add_axis(part.task->k, split->chunks, ROLE_PARALLEL);
   add_outer_axes(split, &part);
   const Expr *size = expr_int(cx, split->chunk), *start = expr_mul(cx, part.chunk, size);
   const Expr *length = kernel_volume(split->t->k, inner_axes(split->t));
   substitute_position(part.sub, inner_axes(split->t),
-                      expr_add(cx, start, task_add_axis(part.task, size, ROLE_INNER)));
+                      expr_add(cx, start, kernel_add_axis(part.task->k, size, ROLE_INNER)));
   if (expr_exact_div(cx, length, size))
     return part;
   part.task->length = scalar_index(part.task->k, expr_min(cx, size, expr_sub(cx, length, start)));
@@ -82,7 +82,7 @@ static Part begin_chunks(const Split *split, KernelKind kind) {
 static Part begin_across_chunks(const Split *split, KernelKind kind) {
   Part part = begin_part(split, kind);
   add_outer_axes(split, &part);
-  part.chunk = task_add_axis(part.task, split->chunks, ROLE_INNER);
+  part.chunk = kernel_add_axis(part.task->k, split->chunks, ROLE_INNER);
   return part;
 }
 

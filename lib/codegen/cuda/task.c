@@ -10,11 +10,6 @@ Task *task_create(const Kernel *like, KernelKind kind) {
   return t;
 }
 
-const Expr *task_add_axis(Task *t, const Expr *extent, AxisRole role) {
-  PUSH(t->k->cx, t->k->axes, (Axis){extent, role});
-  return expr_axis(t->k->cx, t->k->axes.count - 1, extent);
-}
-
 const Scalar *task_load(Task *t, int buffer, DType dtype, const Expr *index, const Scalar *guard) {
   return scalar_intern(t->k, (Scalar){.kind = SCALAR_LOAD,
                                       .dtype = dtype,
@@ -46,7 +41,7 @@ static const Scalar *guard_against_repeats(Task *t, Effect effect) {
 
 Task *task_of_kernel(const Kernel *k) {
   Task *t = task_create(k, k->kind == KERNEL_CONTRACTION ? KERNEL_REDUCE : k->kind);
-  Substitution *sub = substitution_create(&(Task){.k = COPY_ARRAY(k->cx, Kernel, k, 1)}, t);
+  Substitution *sub = substitution_create(&(Task){.k = kernel_copy(k)}, t);
   AxisSet inner = kernel_axes(k, ROLE_INNER);
   substitute_alike(sub, axes_below(k->axes.count) & ~inner, ROLE_PARALLEL);
   substitute_alike(sub, inner, ROLE_INNER);
@@ -61,8 +56,7 @@ Task *task_of_kernel(const Kernel *k) {
 // ---- Dependencies ----
 
 AxisSet output_axes(Output output) {
-  return output.effect.value->axes | (output.effect.index ? output.effect.index->axes : 0) |
-         (output.guard ? output.guard->axes : 0);
+  return effect_axes(output.effect) | (output.guard ? output.guard->axes : 0);
 }
 
 Scalars output_inputs(const Task *t, Outputs outputs) {
@@ -77,13 +71,6 @@ Scalars output_inputs(const Task *t, Outputs outputs) {
   return all;
 }
 
-static int highest_level(const int *levels, Scalars scalars) {
-  int level = 0;
-  FOR_EACH (s, scalars)
-    level = levels[s->id] > level ? levels[s->id] : level;
-  return level;
-}
-
 static Sweep *sweep_at(Context *cx, Sweeps *plan, int level) {
   while (plan->sweeps.count <= level)
     PUSH(cx, plan->sweeps, (Sweep){0});
@@ -93,11 +80,10 @@ static Sweep *sweep_at(Context *cx, Sweeps *plan, int level) {
 Sweeps plan_sweeps(const Task *t) {
   const Kernel *k = t->k;
   Sweeps plan = {0};
-  int *levels = NEW_ARRAY(k->cx, int, k->scalars.count);
+  const int *levels = kernel_levels(k);
   FOR_EACH (s, k->scalars) {
-    levels[s->id] = highest_level(levels, scalar_inputs(k, s));
     if (scalar_is_reduction(s)) {
-      Sweep *sweep = sweep_at(k->cx, &plan, levels[s->id]++);
+      Sweep *sweep = sweep_at(k->cx, &plan, levels[s->id] - 1);
       PUSH(k->cx, sweep->reductions, s);
     }
   }
@@ -124,7 +110,7 @@ Substitution *substitution_create(const Task *from, Task *to) {
 
 void substitute_alike(Substitution *sub, AxisSet axes, AxisRole role) {
   FOR_EACH_AXIS (axis, axes)
-    sub->axes[axis] = task_add_axis(sub->to, sub->from->k->axes.items[axis].extent, role);
+    sub->axes[axis] = kernel_add_axis(sub->to->k, sub->from->k->axes.items[axis].extent, role);
 }
 
 void substitute_position(Substitution *sub, AxisSet axes, const Expr *position) {

@@ -27,14 +27,12 @@ Task *task_create(const Kernel *like, KernelKind kind);
 // The same work as `k`.
 Task *task_of_kernel(const Kernel *k);
 
-const Expr *task_add_axis(Task *t, const Expr *extent, AxisRole role);
 const Scalar *task_load(Task *t, int buffer, DType dtype, const Expr *index, const Scalar *guard);
 const Scalar *task_reduce(Task *t, Op op, const Scalar *x);
 void task_store(Task *t, int buffer, const Expr *index, const Scalar *x, const Scalar *guard);
 
 static inline AxisSet outer_axes(const Task *t) { return kernel_axes(t->k, ROLE_PARALLEL); }
 static inline AxisSet inner_axes(const Task *t) { return kernel_axes(t->k, ROLE_INNER); }
-static inline int last_axis(AxisSet axes) { return axes ? 63 - __builtin_clzll(axes) : -1; }
 
 AxisSet output_axes(Output output);
 Scalars output_inputs(const Task *t, Outputs outputs);
