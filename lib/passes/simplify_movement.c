@@ -79,6 +79,9 @@ static Value *simplify_gather(Builder *b, const Node *node, int64_t dim) {
   const Expr *count = positions->node->attrs.size;
   if (expr_at_most(cx, expr_offset(cx, table->type.sizes[dim], 1), count))
     return NULL;
+  const char *op = node->origin.op ? node->origin.op : node_info(node)->name;
+  require_at_most(b->graph, node, count, table->type.sizes[dim],
+                  format_string(cx, "has an index that is out of range in '%s'", op));
   Value *rows = build(b, OP_SLICE, VALUES(table), (Attrs){.dim = dim, .size = count, .step = 1});
   return build_reshape(b, rows, type_sizes(node_result(node)->type));
 }

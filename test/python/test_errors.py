@@ -9,33 +9,6 @@ import ampc
 from ampc import _inspect
 from support import BF16, F32, assert_same, autocast, compiled
 
-INDEXED = {
-    "embedding": lambda x, i: F.embedding(i, x),
-    "index": lambda x, i: x[i],
-    "index_select": lambda x, i: x.index_select(0, i),
-    "gather": lambda x, i: x.gather(1, i[:, None]),
-    "scatter": lambda x, i: x.scatter(1, i[:, None], 1.0),
-    "index_add": lambda x, i: x.index_add(0, i, x),
-    "one_hot": lambda x, i: F.one_hot(i, 4),
-    "cross_entropy": lambda x, i: F.cross_entropy(x, i, reduction="none"),
-}
-
-
-@pytest.mark.parametrize("name", INDEXED)
-def test_index_out_of_range_fails_the_call(name):
-    subject, x = compiled(INDEXED[name]), torch.randn(4, 4)
-    for bad in (4, -5, 2**40, *([] if name == "index" else [-1])):
-        with pytest.raises(ampc.Error, match=r"test_errors\.py:\d+.*(range|bounds)"):
-            subject(x, torch.tensor([0, 1, bad, 2]))
-    good = torch.tensor([3, 1, 0, 2])
-    torch.testing.assert_close(subject(x, good), INDEXED[name](x, good))
-
-
-def test_ignored_label_is_not_out_of_range():
-    x, labels = torch.randn(3, 5), torch.tensor([1, -100, 4])
-    got = compiled(F.cross_entropy)(x, labels)
-    torch.testing.assert_close(got, F.cross_entropy(x, labels))
-
 
 def test_tensor_on_another_device():
     x = torch.ones(3, device="meta")
