@@ -26,7 +26,7 @@ def _fuzz(target: str, seconds: int, variables: Mapping[str, str]) -> bool:
     folder = FUZZ_BUILD / "targets" / target
     (folder / "corpus").mkdir(parents=True, exist_ok=True)
     command = [str(_PROGRAM), target, "corpus", f"-max_total_time={seconds}", "-timeout=30"]
-    command += ["-rss_limit_mb=2048", "-print_final_stats=1", "-reload=0"]
+    command += ["-rss_limit_mb=2048", "-print_final_stats=1", "-reload=0", "-mutate_depth=2"]
     log = folder / "log"
     with log.open("w") as stream:
         status = subprocess.call(command, cwd=folder, env=variables, stdout=stream, stderr=stream)

@@ -20,7 +20,7 @@ typedef struct {
   const char *last_token, *last_string;
   char previous; // The last character of the token before.
   bool names_op; // The last string does if a parenthesis follows, unlike a name in a location.
-  int depth, ops;
+  int depth, ops, names;
   int64_t results; // The sum of all that `result_counts` has held.
   Map aliases, result_counts;
   Alias *defining;
@@ -98,14 +98,20 @@ static void reach_depth(Screen *s, int depth) {
     s->defining->depth = depth;
 }
 
+static void define_name(Screen *s, Map *map, const char *end, void *meaning) {
+  if (++s->names > MAX_NAMES)
+    fail(s->cx, AMPC_UNSUPPORTED, place(s), "there are more than %d aliases and groups of results",
+         MAX_NAMES);
+  *map_slot(s->cx, map, s->at, (size_t)(end - s->at)) = meaning;
+}
+
 static void screen_alias(Screen *s, const char *end) {
-  size_t size = (size_t)(end - s->at);
   if (s->depth == 0 && starts_with(s, skip_blanks(s, end), "=")) {
     s->defining = NEW(s->cx, Alias);
-    *map_slot(s->cx, &s->aliases, s->at, size) = s->defining;
+    define_name(s, &s->aliases, end, s->defining);
     return;
   }
-  const Alias *alias = map_find(&s->aliases, s->at, size);
+  const Alias *alias = map_find(&s->aliases, s->at, (size_t)(end - s->at));
   if (!alias)
     return;
   reach_depth(s, s->depth + alias->depth);
@@ -180,11 +186,10 @@ static void screen_value(Screen *s, const char *end) {
     return;
   const char *digits = skip_blanks(s, mark + 1);
   int64_t number = take_digits(s, &digits);
-  size_t size = (size_t)(end - s->at);
   if (!number)
     return;
   if (*mark == '#') {
-    const int64_t *count = map_find(&s->result_counts, s->at, size);
+    const int64_t *count = map_find(&s->result_counts, s->at, (size_t)(end - s->at));
     if (number < 0 || !count || number >= *count)
       fail(s->cx, AMPC_INVALID_INPUT, place(s), "no op before this defines the result %.*s",
            (int)(digits - s->at), s->at);
@@ -193,7 +198,7 @@ static void screen_value(Screen *s, const char *end) {
   if (number < 0 || number > s->end - s->text - s->results) // Each has its type written.
     fail(s->cx, AMPC_INVALID_INPUT, place(s), "the op cannot have this many results");
   s->results += number;
-  *map_slot(s->cx, &s->result_counts, s->at, size) = COPY_ARRAY(s->cx, int64_t, &number, 1);
+  define_name(s, &s->result_counts, end, COPY_ARRAY(s->cx, int64_t, &number, 1));
 }
 
 // A number takes as much memory as its type is wide.

@@ -97,5 +97,6 @@ static void make_safetensors_seeds(SeedSink sink) {
   seed_from_files(sink, "python/checkpoints/*.checkpoint");
 }
 
-const FuzzTarget fuzz_npy = {"npy", read_npy, make_npy_seeds, NULL};
-const FuzzTarget fuzz_safetensors = {"safetensors", read_safetensors, make_safetensors_seeds, NULL};
+const FuzzTarget fuzz_npy = {"npy", read_npy, make_npy_seeds, NULL, false};
+const FuzzTarget fuzz_safetensors = {"safetensors", read_safetensors, make_safetensors_seeds, NULL,
+                                     false};

@@ -88,4 +88,4 @@ static size_t edit_field(char *bytes, size_t size, size_t capacity, unsigned see
 
 static void make_seeds(SeedSink sink) { seed_from_files(sink, "unit/artifacts/*.ampc"); }
 
-const FuzzTarget fuzz_artifact = {"artifact", read_artifact, make_seeds, edit_field};
+const FuzzTarget fuzz_artifact = {"artifact", read_artifact, make_seeds, edit_field, false};

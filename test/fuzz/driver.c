@@ -45,8 +45,9 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
-  accepted += target->read((const char *)bytes, size);
-  return 0;
+  bool is_accepted = target->read((const char *)bytes, size);
+  accepted += is_accepted;
+  return is_accepted || !target->keeps_only_accepted ? 0 : -1;
 }
 
 size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t size, size_t capacity, unsigned seed) {

@@ -18,6 +18,7 @@ typedef struct {
   void (*make_seeds)(SeedSink sink);
   // Optional: one edit that is likely to leave the input well-formed. Returns the new size.
   size_t (*edit)(char *bytes, size_t size, size_t capacity, unsigned seed);
+  bool keeps_only_accepted; // In its corpus.
 } FuzzTarget;
 
 extern const FuzzTarget fuzz_ir, fuzz_passes, fuzz_artifact, fuzz_npy, fuzz_safetensors,

@@ -108,5 +108,5 @@ static void make_seeds(SeedSink sink) {
   seed_from_files((SeedSink){take_file, &sink}, "lit/*/*.mlir");
 }
 
-const FuzzTarget fuzz_ir = {"ir", read_ir, make_seeds, edit_ir};
-const FuzzTarget fuzz_passes = {"passes", read_for_passes, make_seeds, edit_ir};
+const FuzzTarget fuzz_ir = {"ir", read_ir, make_seeds, edit_ir, false};
+const FuzzTarget fuzz_passes = {"passes", read_for_passes, make_seeds, edit_ir, true};

@@ -55,4 +55,4 @@ static void make_seeds(SeedSink sink) {
   }
 }
 
-const FuzzTarget fuzz_policy = {"policy", read_policy, make_seeds, NULL};
+const FuzzTarget fuzz_policy = {"policy", read_policy, make_seeds, NULL, false};

@@ -55,4 +55,4 @@ static void make_seeds(SeedSink sink) {
     sink.take(seeds[i], strlen(seeds[i]), sink.data);
 }
 
-const FuzzTarget fuzz_sizes = {"sizes", read_size, make_seeds, NULL};
+const FuzzTarget fuzz_sizes = {"sizes", read_size, make_seeds, NULL, false};
