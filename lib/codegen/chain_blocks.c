@@ -233,14 +233,29 @@ Chain *build_chain(Members members, Privates privates, const Expr *rows, int fir
   return chain;
 }
 
-static const Expr *greatest_value(const Atom *leaf, void *data) {
-  const Chain *chain = data;
-  bool is_rows = leaf == expr_as_atom(chain->symbols[CHAIN_ROWS]);
-  return is_rows ? expr_int(chain->cx, chain->block_rows) : NULL;
+typedef struct {
+  const Atom *symbol;
+  const Expr *value;
+} Binding;
+
+static const Expr *bound_value(const Atom *leaf, void *data) {
+  const Binding *binding = data;
+  return leaf == binding->symbol ? binding->value : NULL;
 }
 
+static const Expr *size_in_block(const Chain *chain, const Expr *size, const Expr *rows) {
+  Binding binding = {expr_as_atom(chain->symbols[CHAIN_ROWS]), rows};
+  return expr_rewrite(chain->cx, size, bound_value, &binding, &(Map){0});
+}
+
+// A shorter block may need more: with less depth, a contraction packs more rows at once.
 const Expr *chain_bound(const Chain *chain, const Expr *size) {
-  return expr_rewrite(chain->cx, size, greatest_value, (void *)chain, &(Map){0});
+  Context *cx = chain->cx;
+  const Expr *whole = expr_int(cx, chain->block_rows);
+  const Expr *last = expr_offset(
+      cx, expr_mod(cx, expr_offset(cx, chain->run_rows, chain->block_rows - 1), whole), 1);
+  const Expr *in_whole = size_in_block(chain, size, whole);
+  return expr_max(cx, in_whole, size_in_block(chain, size, last));
 }
 
 const char *chain_text(const Chain *chain) {

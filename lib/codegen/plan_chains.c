@@ -157,7 +157,7 @@ static void choose_side(Search *s, int at) {
 static bool start_chain(Search *s) {
   const Waiting *w = &s->kernels[0];
   const Kernel *k = w->k;
-  if (k->kind != KERNEL_CONTRACTION)
+  if (k->kind != KERNEL_CONTRACTION || k->failures.count) // A check would be its first effect.
     return false;
   AxisSet batches = kernel_axes(k, ROLE_PARALLEL);
   s->rows = kernel_volume(k, batches | kernel_axes(k, ROLE_ROW));
