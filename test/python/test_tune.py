@@ -95,7 +95,8 @@ def test_ops_without_a_source_line_are_kept_by_name():
     model, x = nn.TransformerEncoderLayer(8, 1, 8, dropout=0), torch.randn(4, 8)
     model.linear1.weight.data *= 1e6
     report = ampc.tune(model, x, dtype="f16", options=UNTIMED)
-    assert sorted(report.options["keep_f32"]) == ["linear1", "linear2", "relu"]
+    assert sorted(report.options["keep_f32"]) == ["linear1", "linear2"]  # relu follows the first.
+    assert "'linear': in linear1, not finite in f16" in str(report)
 
 
 def interrupt(*_):

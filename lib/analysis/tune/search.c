@@ -129,6 +129,31 @@ Options with_kept_sites(const Tuner *t, const Options *options) {
   return kept;
 }
 
+// The simulation blames every op that a huge value passes through, though most only take the type
+// of the product that made it. NULL if there are none such, or if they must be kept after all.
+static Assignment *try_products_alone(Tuner *t) {
+  Sites followers = {0};
+  bool keeps_product = false;
+  FOR_EACH (group, t->groups)
+    for (int i = group.first; i < group.end && isinf(group.error); i++) {
+      Site *site = t->low_sites.items[i];
+      keeps_product |= site->is_kept && site->flops > 0;
+      if (site->is_kept && site->flops == 0)
+        PUSH(t->cx, followers, site);
+    }
+  if (!keeps_product || !followers.count)
+    return NULL;
+  FOR_EACH (site, followers)
+    site->is_kept = false;
+  Options options = with_kept_sites(t, &t->written);
+  Assignment *assignment = try_assignment(t, "lowest", &options);
+  if (is_within(t, assignment->error))
+    return assignment;
+  FOR_EACH (site, followers)
+    site->is_kept = true;
+  return NULL;
+}
+
 Assignment *find_lowest(Tuner *t) {
   if (!t->low_sites.count)
     return NULL;
@@ -137,6 +162,9 @@ Assignment *find_lowest(Tuner *t) {
   begin_stage(t, "choosing what to keep", t->stage.to, 0.65, 16);
   keep_by_simulation(t, simulation);
   close_simulation(simulation);
+  Assignment *shorter = try_products_alone(t);
+  if (shorter)
+    return shorter;
   for (int more = 1;; more *= 2) {
     Options options = with_kept_sites(t, &t->written);
     Assignment *assignment = try_assignment(t, "lowest", &options);
