@@ -67,7 +67,8 @@ class Recorder:
     """Calls `model`, and keeps as `failure` the first step with results or gradients not finite.
 
     A loss scaler makes gradients overflow on purpose, so the first step with such results replaces
-    one with such gradients. Give the `scaler`, if there is one, for the scale to be recorded.
+    one with such gradients, unless those have spoilt the weights. Give the `scaler`, if there is
+    one, for the scale to be recorded.
     """
 
     def __init__(
@@ -87,7 +88,8 @@ class Recorder:
         output = self._model(*args, **kwargs)
         _, results = _split(output)
         if self._has_failed(results):
-            self._keep(call.step(self._scale()), "results")
+            if self.failure is None or _are_finite(call.parameters.values()):
+                self._keep(call.step(self._scale()), "results")
         elif self.failure is None:
             call.await_backward(results, self._check_gradients)
         return output

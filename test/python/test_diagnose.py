@@ -245,6 +245,22 @@ def test_a_recorded_step_is_replayed_as_it_was() -> None:
         ampc.diagnose(Pooled(), overflowed)
 
 
+def test_the_step_that_spoils_the_weights_stays_recorded() -> None:
+    model = nn.Linear(4, 4)
+    recorder, optimizer = ampc.Recorder(model), torch.optim.SGD(model.parameters(), lr=0.1)
+
+    def train(gain: float) -> None:
+        (recorder(torch.ones(4)) * gain).sum().backward()
+        optimizer.step()
+
+    with pytest.warns(RuntimeWarning, match="the gradients of step 1"):
+        train(torch.inf)
+    train(1)
+    assert recorder.failure is not None
+    assert recorder.failure.number == 1
+    assert recorder.failure.weights["weight"].isfinite().all()
+
+
 def test_a_model_without_source_lines_is_cured_by_name() -> None:
     model, x = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)), 1000 * torch.randn(3, 4)
     model[1].weight.data *= 1000
