@@ -86,11 +86,18 @@ static Value *cat_in_two_stages(Builder *b, const Node *node) {
   return build_like(b, node, runs);
 }
 
+static Value *empty_result(Builder *b, const Node *node) {
+  Type type = node_result(node)->type;
+  return build_expand(b, build_cast(b, build_integer(b, 0), type.dtype), type_sizes(type));
+}
+
 // `data` is the op that the node is a part of, or NULL.
 static Value *decompose(Builder *b, Node *node, void *data) {
   const Node *whole = data ? data : node;
   if (node_info(node)->decompose)
     return expand_fully(b, node, decompose_node, (void *)whole);
+  if (node_info(node)->combine && expr_is(type_elements(b->graph->cx, node_result(node)->type), 0))
+    return empty_result(b, node);
   if (node->op == OP_MATMUL) {
     // As in PyTorch, the option leaves convolutions alone. The mark lasts to this pass's next run.
     bool is_convolution = op_attrs(whole->op) & HAS(GROUPS);
