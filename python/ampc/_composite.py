@@ -20,8 +20,10 @@ def emit(b: Builder, call: Call, name: str, traced: Traced, translate: Translate
     """Returns the call's results as Values."""
     views = call.views()
     operands = [x.read(b) for x in views]
-    pairs = zip(traced.tensors, operands, strict=True)
-    arguments = [Value(*_ir.carrier(fake), is_tracked=x.is_tracked) for fake, x in pairs]
+    arguments = [
+        Value(*_ir.carrier(fake), is_tracked=x.is_tracked)
+        for fake, x in zip(traced.tensors, operands, strict=True)
+    ]
     inner_views = [View.new(*pair) for pair in zip(arguments, traced.tensors, strict=True)]
 
     body = b.inner()
@@ -41,7 +43,11 @@ def emit(b: Builder, call: Call, name: str, traced: Traced, translate: Translate
         attributes["implicit"] = ...
     else:
         types = traced.result_types(call)
-        fixed = [*types.fixed, *range(len(fakes), len(results))]
+        pairs = zip(outputs, _torch.leaves(call.out), strict=True)
+        tensors = [x for x, fake in pairs if isinstance(fake, Tensor)]
+        given = [i for i, x in enumerate(tensors) if x is not None]
+        fixed = [k for k, i in enumerate(given) if i in types.fixed]
+        fixed += range(len(fakes), len(results))
         attributes |= {"type_from": types.sources or None, "fixed": fixed or None}
         for i in fixed:
             if yielded[i].dtype != results[i].dtype:
@@ -61,8 +67,9 @@ def _eager_results(call: Call, values: list[Value | None]) -> list[Tensor]:
     """Eager's tensor for each Value, once it is clear that the two agree."""
     fakes = _torch.leaves(call.out)
     for i, (x, fake) in enumerate(zip(values, fakes, strict=False)):
-        if x is None and fake is not None and _torch.known(fake.numel() == 0):
-            fakes[i] = None  # A fake kernel gives an empty tensor for an absent one.
+        # A fake kernel gives an empty tensor for an absent one.
+        if x is None and fake is not None and (i in call.unused or _torch.known(fake.numel() == 0)):
+            fakes[i] = None
     if list(map(_kind, values)) != list(map(_kind, fakes)):
         raise UnsupportedOp("its decomposition has other results")
     return [x for x in fakes if x is not None]

@@ -6,13 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from ampc import _decompositions, _differentiable, _result_types, _schema, _torch
+from ampc import _decompositions, _result_types, _schema, _torch
 from ampc._builder import Builder
 from ampc._call import Call, invoke
 from ampc._errors import UnsupportedOp
 from ampc._memory import View
-
-__all__ = ["Cache", "Traced", "_differentiable"]  # Importing the last one registers its ops.
 
 _NO_KERNEL = "the compiler has no kernel for it"
 
@@ -63,7 +61,7 @@ def _trace(call: Call, exact: bool, is_tracked: bool) -> Traced:
 
     def parts(*inputs: Any) -> Any:
         nonlocal is_implicit
-        arguments = {name: _on_cpu(x) for name, x in call.with_inputs(inputs).items()}
+        arguments = {name: _plain(name, x) for name, x in call.with_inputs(inputs).items()}
         if own and (result := invoke(op, arguments, own.function)) is not NotImplemented:
             is_implicit = own.is_implicit
             return _torch.leaves(result)
@@ -82,9 +80,15 @@ def _trace(call: Call, exact: bool, is_tracked: bool) -> Traced:
     return Traced(module, tensors, is_implicit)
 
 
-def _on_cpu(argument: Any) -> Any:
-    """Parts are traced on the CPU whatever the device, so every target gets the same ones."""
-    return torch.device("cpu") if isinstance(argument, torch.device) else argument
+def _plain(name: str, argument: Any) -> Any:
+    """An argument as a decomposition, which is Python, expects it."""
+    if isinstance(argument, torch.device):  # So that every target gets the same parts.
+        return torch.device("cpu")
+    if name == "dtype" and isinstance(
+        argument, int
+    ):  # A schema's default, which is only ever this.
+        return torch.int64
+    return list(argument) if isinstance(argument, list) else argument  # FX's are immutable.
 
 
 def _stand_in(x: Tensor, exact: bool) -> Tensor:

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ampc import _decompositions, _torch
+from ampc import _torch
+from ampc._decompositions import indexing, reductions
 
 
 def _recurrent(original: Callable[..., Any], x: Tensor, *args: Any) -> tuple[Tensor, ...]:
@@ -38,12 +39,37 @@ def _ctc_of_lists(_: Any, log_probs: Tensor, targets: Tensor, *args: Any, **kwar
     return torch.ops.aten.ctc_loss.Tensor(log_probs, targets, frames, lengths, *args[2:], **kwargs)
 
 
+def _vector_norm(x: Tensor, order: Any = 2, dims: Any = None, *args: Any, **kwargs: Any) -> Any:
+    is_right = not dims or min(dims) >= 0
+    return NotImplemented if is_right else reductions.vector_norm(x, order, dims, *args, **kwargs)
+
+
+def _combinations(_: Any, x: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    return indexing.combinations(x, r, with_replacement)
+
+
+def _softmax_gradient_type(result: Tensor, gradient: Tensor, *_: Any) -> torch.dtype:
+    """Only the GPU's kernel heeds `input_dtype`."""
+    return result.dtype if result.is_cuda else gradient.dtype
+
+
+def _matmul_type(result: Tensor, *_: Any) -> torch.dtype:
+    """For a kernel that ends in a matmul, which autocast lowers."""
+    device = result.device.type
+    is_lowered = result.dtype == torch.float32 and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if is_lowered else result.dtype
+
+
 def register() -> None:
     aten = torch.ops.aten
     if torch.__version__ < "2.13":
-        _torch.add_fake_kernel(aten.linalg_vector_norm.default, _decompositions.vector_norm)
+        _torch.add_fake_kernel(aten.linalg_vector_norm.default, _vector_norm)
     for layer in (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu):
         _torch.wrap_fake_composite(layer.input, _recurrent)
+    _torch.retype_fake_result(aten.linalg_pinv.atol_rtol_tensor, _matmul_type)
+    _torch.wrap_fake_composite(aten.combinations.default, _combinations)
+    for gradient in (aten._softmax_backward_data, aten._log_softmax_backward_data):
+        _torch.retype_fake_result(gradient.default, _softmax_gradient_type)
     _torch.wrap_fake_composite(aten.ctc_loss.IntList, _ctc_of_lists)
     for overload in ("default", "Tensor"):
         _torch.add_fake_kernel(getattr(aten._ctc_loss, overload), _ctc)

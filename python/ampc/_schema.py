@@ -64,6 +64,7 @@ def functional(op: Overload) -> Overload | None:
         if not base.endswith("_") or any(p.written for p in parameters[1:]):
             return None
         base = f"__{base[3:]}" if base.startswith("__i") else base[:-1]
+        base = "normal_functional" if base == "normal" else base
 
     wanted = [p.type for p in parameters if not p.is_out]
     packet = getattr(torch.ops.aten, base, None)

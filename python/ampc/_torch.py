@@ -604,6 +604,18 @@ def wrap_fake_composite(op: Overload, kernel: Callable[..., Any]) -> None:
     op._dispatch_cache.clear()
 
 
+def retype_fake_result(op: Overload, dtype_of: Callable[..., torch.dtype]) -> None:
+    """Corrects the type of an op's fake result. `dtype_of` takes it and then the arguments."""
+    key = torch._C.DispatchKey.PythonTLSSnapshot  # Here autocast is still as the caller has it.
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        result = op._op_dk(key, *args, **kwargs)
+        return result.to(dtype_of(result, *args)) if _is_tracing_for_ampc() else result
+
+    op.py_kernels[key] = run
+    op._dispatch_cache.clear()
+
+
 def wrap_compiled_functions(
     backend: object,
     parse: Callable[[Any], T],

@@ -298,6 +298,7 @@ cases(
         x.std((0, 1), correction=0),
         *torch.var_mean(x, 1, keepdim=True),
     ),
+    sort=lambda x: x.sort(dim=-1, descending=True, stable=True),
     logsumexp=lambda x: (x.logsumexp(-1), x.logsumexp((0, 1), True)),
     norm=lambda x: (x.norm(dim=-1), x.norm(1), torch.linalg.vector_norm(x, float("inf"), 1)),
     normalize=lambda x: (F.normalize(x, dim=-1), F.cosine_similarity(x, x.flip(1))),

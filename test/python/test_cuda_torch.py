@@ -86,7 +86,7 @@ def test_dropout_follows_the_seed_and_keeps_its_mask(gpu):
 def test_externs_get_the_devices_tensors(gpu):
     def function(x):
         rows = (x > 0).nonzero()[:, 0]
-        return torch.cummax(x * 2, 1).values.sin(), x[rows] + 1
+        return torch.median(x * 2, 1).values.sin(), x[rows] + 1
 
     with (
         torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True),

@@ -27,9 +27,9 @@ def test_op_that_the_policy_bans():
 def test_failed_compilation_leaves_the_thread_as_it_was():
     def function(x):
         with autocast(BF16), torch.enable_grad():
-            return x.sort()
+            return x.lgamma()
 
-    with pytest.raises(Exception, match="cannot compile sort"):
+    with pytest.raises(Exception, match="cannot compile lgamma"):
         compiled(function)(torch.ones(3))
     assert not torch.is_autocast_enabled("cpu")
     assert not torch.is_grad_enabled()

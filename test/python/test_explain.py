@@ -74,8 +74,8 @@ def test_masks_that_overflow_are_quoted():
 
 
 def test_a_fallback_is_listed():
-    found = ampc.explain(lambda x: x.exp().sort().values, torch.randn(4)).json()
-    assert [found["ops"][i]["name"] for i in found["fallbacks"]] == ["sort"]
+    found = ampc.explain(lambda x: x.exp().lgamma(), torch.randn(4)).json()
+    assert [found["ops"][i]["name"] for i in found["fallbacks"]] == ["lgamma"]
 
 
 def test_a_model_in_training_mode_is_left_alone(with_gradients):

@@ -45,33 +45,33 @@ def run_with_fallback(function, *inputs, **options):
     return results, [str(w.message) for w in caught if w.category is ampc.FallbackWarning], graphs
 
 
-def sorted_product(x):
-    values, order = (x @ x.t()).sort(stable=True)
+def middle_product(x):
+    values, order = (x @ x.t()).median(1)
     return values + 1, order
 
 
-SORT_LINE = f"test_fallback.py:{sorted_product.__code__.co_firstlineno + 1}"
+MEDIAN_LINE = f"test_fallback.py:{middle_product.__code__.co_firstlineno + 1}"
 
 
 def test_op_falls_back_alone_with_one_warning():
     x = whole_numbers(5, 4)
     with autocast(BF16):
-        results, messages, (graph,) = run_with_fallback(sorted_product, x)
-        assert_same(results, sorted_product(x))
+        results, messages, (graph,) = run_with_fallback(middle_product, x)
+        assert_same(results, middle_product(x))
     (message,) = messages
-    assert f"{SORT_LINE}: cannot compile sort" in message
+    assert f"{MEDIAN_LINE}: cannot compile median" in message
     assert graph.text.count("amp.extern") == 1
     assert "amp.matmul" in graph.text
 
 
 def test_recompiling_does_not_repeat_a_warning():
-    counts = [len(run_with_fallback(sorted_product, whole_numbers(n, 4))[1]) for n in (5, 6)]
+    counts = [len(run_with_fallback(middle_product, whole_numbers(n, 4))[1]) for n in (5, 6)]
     assert counts == [1, 0]
 
 
 def test_without_fallback_it_is_an_error():
-    with pytest.raises(Exception, match=f"{SORT_LINE}: cannot compile sort"):
-        compiled(sorted_product)(whole_numbers(5, 4))
+    with pytest.raises(Exception, match=f"{MEDIAN_LINE}: cannot compile median"):
+        compiled(middle_product)(whole_numbers(5, 4))
 
 
 def mutate_in_pytorch(x):
@@ -89,15 +89,15 @@ def size_from_a_scalar(x):
 
 ALONE = {
     "random": lambda x: torch.poisson(x.abs().t() + 1).t() + torch.randint(9, (1,)),
-    "random_in_place": lambda x: (x + 1).normal_().add_(1),
+    "random_in_place": lambda x: (x + 1).double().normal_().add_(1),
     "unused_random": lambda x: (torch.randperm(9), torch.randperm(9) + x[0, 0])[1],
-    "topk": lambda x: (x * 2 + torch.arange(x.shape[1]) / 16).topk(x.shape[1] // 2)[1] + 1,
+    "size_argument": lambda x: (x * 2).kthvalue(x.shape[1] // 2)[1] + 1,
     "masked": lambda x: (x[x > 0] * 2, x[x > 0].sum(), x[x > 9] + 1),
     "nonzero": lambda x: ((x + 1).nonzero() * 2, x.unique().shape[0]),
     "size_from_a_scalar": size_from_a_scalar,
     "complex": lambda x: (torch.fft.rfft(x + 1).real * 2, torch.complex(x, x + 1).t() * 1j),
     "unused_results": lambda x: F.embedding_bag(
-        torch.arange(4), x + 1, torch.tensor([0, 1, 4]), mode="sum", include_last_offset=True
+        torch.arange(4), x + 1, torch.tensor([0, 1, 4]), mode="max", include_last_offset=True
     ),
     "bits": lambda x: (x + 1).view(torch.int32) >> 23,
     "mutation": mutate_in_pytorch,
@@ -130,11 +130,11 @@ def test_complex_input():
 def test_extern_takes_its_policy():
     x = whole_numbers(4, 6)
     results, _, _ = run_with_fallback(
-        lambda x: (x @ x.t()).cumprod(1)[:, :2].sort()[0], x, dtype="bf16", policy="cuda"
+        lambda x: (x @ x.t()).cumprod(1)[:, :2].median(1)[0], x, dtype="bf16", policy="cuda"
     )
     assert results.dtype == F32
-    results, _, _ = run_with_fallback(lambda x: (x @ x.t()).quantile(0.25), x, dtype="bf16")
-    assert_same(results, (x @ x.t()).quantile(0.25))
+    results, _, _ = run_with_fallback(lambda x: torch.linalg.svdvals(x @ x.t()), x, dtype="bf16")
+    assert_same(results, torch.linalg.svdvals(x @ x.t()))
 
 
 @pytest.mark.filterwarnings("ignore::ampc.FallbackWarning")

@@ -260,8 +260,8 @@ def test_extreme_and_degenerate_operands():
 class TestFallback:
     def test_ops_between_kernels(self):
         def function(x, weight):
-            values, positions = (x @ weight).sort()
-            return values * positions, (x * 2).cummax(0)[0].add_(1).lgamma_()
+            values, positions = (x @ weight).median(1)
+            return values * positions, (x * 2).kthvalue(2, 0)[0].add_(1).lgamma_()
 
         with _inspect.record() as graphs:
             check(

@@ -109,6 +109,23 @@ def test_distributions():
     torch.testing.assert_close(alpha.unique(), expected[1][2].unique())
 
 
+def test_fills_have_eagers_quartiles():
+    def function(x):
+        return [
+            x.clone().uniform_(-1, 3),
+            x.clone().normal_(2, 3),
+            x.clone().log_normal_(0.5, 0.25),
+            x.clone().exponential_(4),
+            x.clone().cauchy_(1, 2),
+            x.clone().geometric_(0.001),
+        ]
+
+    got, expected = compiled(function)(torch.ones(10_000)), function(torch.ones(200_000))
+    for y, reference in zip(got, expected, strict=True):
+        for share in (0.25, 0.5, 0.75):
+            assert_share(y <= reference.quantile(share), share)
+
+
 def test_storage_policy_leaves_the_odds_alone():
     """Rounded to bfloat16, one draw in 512 would be 1, which no probability exceeds."""
     call = compiled(torch.bernoulli, dtype="bf16", policy="true", exact_rounding=True)

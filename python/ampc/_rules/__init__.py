@@ -15,6 +15,7 @@ from ampc._rules import (
     random,
     recurrent,
     reductions,
+    sorting,
     windows,
 )
 from ampc._rules.table import find
@@ -30,5 +31,6 @@ __all__ = [
     "random",
     "recurrent",
     "reductions",
+    "sorting",
     "windows",
 ]

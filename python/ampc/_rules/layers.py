@@ -68,7 +68,7 @@ def group_norm(
 @rule("batch_norm")
 def batch_norm(b: Builder, out: Tensor, x: Value, *args: Any) -> Any:
     weight, bias, mean, variance, training, _momentum, eps, _cudnn = args
-    if training and (mean is not None or _torch.known(math.prod(x.shape) == 0)):
+    if (training and mean is not None) or _torch.known(math.prod(x.shape) == 0):
         return NotImplemented
     name = "batch_norm_training" if training else "batch_norm"
     operands = [x, mean, variance, *_affine(weight, bias)]

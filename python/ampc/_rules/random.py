@@ -77,10 +77,55 @@ def rand(b: Builder, out: Tensor, like: object, **options: Any) -> Value:
     return _typed(b, out, x, like, options)
 
 
+def _exponential(b: Builder, out: Tensor, options: dict[str, Any]) -> Value:
+    return b.map("neg", b.map("log", b.map("sub", 1.0, _real(b, out, options))))
+
+
+def _normal(b: Builder, out: Tensor, options: dict[str, Any]) -> Value:
+    """The Box-Muller transform."""
+    radius = b.map("sqrt", b.map("mul", _exponential(b, out, options), 2.0))
+    angle = b.map("mul", _real(b, out, options), 2 * math.pi)
+    return b.map("mul", radius, b.map("cos", angle))
+
+
+def _scaled(b: Builder, x: Value, centre: Operand, scale: Operand) -> Value:
+    return b.map("add", b.map("mul", x, scale), centre)
+
+
 @rule("randn randn_like")
 def randn(b: Builder, out: Tensor, like: object, **options: Any) -> Value:
-    """The Box-Muller transform."""
-    logarithm = b.map("log", b.map("sub", 1.0, _real(b, out, options)))
-    radius = b.map("sqrt", b.map("mul", logarithm, -2.0))
-    angle = b.map("mul", _real(b, out, options), 2 * math.pi)
-    return _typed(b, out, b.map("mul", radius, b.map("cos", angle)), like, options)
+    return _typed(b, out, _normal(b, out, options), like, options)
+
+
+@rule("uniform")
+def uniform(b: Builder, out: Tensor, x: Value, low: Any, high: Any, **options: Any) -> Value:
+    return _scaled(b, rand(b, out, x, **options), low, high - low)
+
+
+@rule("normal_functional")
+def normal(b: Builder, out: Tensor, x: Value, mean: Any, deviation: Any, **options: Any) -> Value:
+    return b.type_as(_scaled(b, _normal(b, out, options), mean, deviation), x)
+
+
+@rule("log_normal")
+def log_normal(b: Builder, out: Tensor, x: Value, *moments: Any, **options: Any) -> Value:
+    return b.type_as(b.map("exp", _scaled(b, _normal(b, out, options), *moments)), x)
+
+
+@rule("exponential")
+def exponential(b: Builder, out: Tensor, x: Value, rate: Any, **options: Any) -> Value:
+    """Never 0, whose logarithm Gumbel noise would take."""
+    positive = b.map("maximum", _exponential(b, out, options), 2.0**-24)
+    return b.type_as(b.map("div", positive, rate), x)
+
+
+@rule("cauchy")
+def cauchy(b: Builder, out: Tensor, x: Value, median: Any, width: Any, **options: Any) -> Value:
+    angle = _scaled(b, _real(b, out, options), -math.pi / 2, math.pi)
+    return b.type_as(_scaled(b, b.map("tan", angle), median, width), x)
+
+
+@rule("geometric")
+def geometric(b: Builder, out: Tensor, x: Value, p: float, **options: Any) -> Value:
+    failures = b.map("floor", b.map("div", _exponential(b, out, options), -math.log1p(-p)))
+    return b.type_as(b.map("add", failures, 1.0), x)

@@ -12,8 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ampc import _decompositions
-from ampc._decompositions import decomposes
+from ampc._decompositions import elementwise, layers, reductions
+from ampc._decompositions.elementwise import with_history
+from ampc._decompositions.table import decomposes
 
 # ---- Activations ----
 
@@ -51,6 +52,20 @@ def sinc(x: Tensor) -> Tensor:
     return torch.where(x == 0, 1, angle.sin() / angle)
 
 
+@decomposes("erfinv", tracked=True)
+def erfinv(x: Tensor) -> Tensor:
+    root = elementwise.erfinv(x.detach())
+    return with_history(root, x * ((root * root).exp() * (math.sqrt(math.pi) / 2)))
+
+
+@decomposes("logit", tracked=True)
+def logit(x: Tensor, eps: float | None) -> Tensor:
+    fixed, low = x.detach(), eps or 0.0
+    outside, bounded = (math.nan, fixed) if eps is None else (0.0, fixed.clamp(low, 1 - low))
+    slope = torch.where((fixed < low) | (fixed > 1 - low), outside, 1 / (fixed * (1 - fixed)))
+    return with_history((bounded / (1 - bounded)).log(), x * slope)
+
+
 @decomposes("xlogy.Tensor", tracked=True)
 def xlogy(x: Tensor, y: Tensor) -> Tensor:
     return x * torch.where((x == 0) & ((y <= 0) | y.isinf()), 1, y).log()
@@ -73,8 +88,8 @@ def _root(x: Tensor, degree: float) -> Tensor:
 @decomposes("linalg_vector_norm", tracked=True)
 def vector_norm(x: Tensor, degree: float, dims: Any, keepdim: bool, *, dtype: Any) -> Any:
     if degree <= 0 or degree in (1, math.inf):
-        return NotImplemented
-    x = x if dtype is None else x.to(dtype)
+        return reductions.vector_norm(x, degree, dims, keepdim, dtype=dtype)
+    x = x.to(torch.promote_types(x.dtype, dtype or x.dtype))
     powers = x * x if degree == 2 else _root(x.abs(), 1 / degree)
     return _root(powers.sum(dims, keepdim), degree)
 
@@ -86,7 +101,7 @@ def std(x: Tensor, dim: Any, **options: Any) -> Tensor:
 
 @decomposes("std_mean.correction", tracked=True)
 def std_mean(x: Tensor, dim: Any, **options: Any) -> tuple[Tensor, Tensor]:
-    variance, mean = _decompositions.var_mean(x, dim, **options)
+    variance, mean = reductions.var_mean(x, dim, **options)
     return _root(variance, 2), mean
 
 
@@ -112,11 +127,22 @@ _register_extreme("max")
 _register_extreme("min")
 
 
-@decomposes("adaptive_max_pool2d adaptive_max_pool3d", tracked=True)
-def adaptive_max_pool(x: Tensor, counts: list[int]) -> tuple[Tensor, Tensor]:
-    _, positions = _decompositions.adaptive_max_pool(x.detach(), counts)
-    peaks = x.flatten(-len(counts)).gather(-1, positions.flatten(-len(counts)))
-    return peaks.view(positions.shape), positions
+def _lengths(x: Tensor, p: float) -> Any:
+    """Unlike a norm, a distance gives each of the largest differences the whole gradient."""
+    if p != math.inf or not x.shape[-1]:
+        return reductions.lengths(x, p)
+    peak = x.abs().amax(-1, True)
+    return with_history(peak.squeeze(-1), x.abs().where(x.abs() == peak, 0).sum(-1))
+
+
+@decomposes("cdist", tracked=True)
+def cdist(x: Tensor, y: Tensor, p: float, _mode: int | None) -> Any:
+    return _lengths(reductions.row_differences(x, y), p)
+
+
+@decomposes("pdist", tracked=True)
+def pdist(x: Tensor, p: float) -> Any:
+    return _lengths(reductions.pair_differences(x), p)
 
 
 # ---- Losses ----
@@ -127,6 +153,6 @@ def binary_cross_entropy(x: Tensor, target: Tensor, weight: Any, reduction: int)
     """PyTorch bounds the slope apart from the value, so it is finite at 0 and 1."""
     fixed = x.detach()
     slope = (fixed - target.detach()) / (fixed * (1 - fixed)).clamp(min=1e-12)
-    losses = _decompositions.binary_cross_entropy(fixed, target, None, 0) + (x - fixed) * slope
+    losses = layers.binary_cross_entropy(fixed, target, None, 0) + (x - fixed) * slope
     losses = losses if weight is None else losses * weight
     return (losses, losses.mean(), losses.sum())[reduction]
