@@ -28,6 +28,7 @@ usage: ./dev COMMAND [ARGUMENT...]
   test-torch RELEASE [ARG...]
                             run the front end's tests with PyPI's PyTorch: 2.11, say, or newest
   zoo [NAME...]             check many architectures against eager PyTorch and float64
+  ops [NAME...]             check PyTorch's operator database; see ./dev ops --help
   check-wheel [VENV]        build the wheel and use it with PyPI's torch, in a virtual environment
                             that is kept only if it is named
   gpu-bundle [OPTION...]    pack the CUDA tests and the benchmark for a machine with a GPU
@@ -75,6 +76,9 @@ COMMANDS: dict[str, Callable[[Path, Sequence[str]], int]] = {
     "fuzz": run_fuzzers,
     "test-torch": test_torch,
     "zoo": _zoo,
+    "ops": lambda prefix, arguments: _run_module(
+        prefix, "operators", arguments, ROOT / "test/python"
+    ),
     "check-wheel": check_wheel,
     "gpu-bundle": gpu_bundle,
     "lint": run_lint,
