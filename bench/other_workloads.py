@@ -4,7 +4,6 @@ Each has a kind of convolution, matmul or attention that the twelve lack.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -89,13 +88,13 @@ def unet() -> Workload:
     return Workload(model, (torch.randn(2, 3, 128, 128),), regression_loss(2, 2, 128, 128))
 
 
-class SpeechEncoder(nn.Module):
+class Encoder(nn.Module):
     def __init__(self, encoder: nn.Module) -> None:
         super().__init__()
         self.encoder = encoder
 
-    def forward(self, samples: Tensor) -> Tensor:
-        return self.encoder(samples).last_hidden_state
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.encoder(inputs).last_hidden_state
 
 
 @seeded
@@ -116,7 +115,7 @@ def wav2vec2() -> Workload:
         activation_dropout=0.0,
         attention_dropout=0.0,
     )
-    model = SpeechEncoder(transformers.Wav2Vec2Model(config))
+    model = Encoder(transformers.Wav2Vec2Model(config))
     return Workload(model, (torch.randn(2, 16000),), regression_loss(2, 49, 384))
 
 
@@ -129,15 +128,6 @@ def swin() -> Workload:
         [4, 4], 96, [2, 2], [3, 6], [7, 7], stochastic_depth_prob=0.0, num_classes=1000
     )
     return _classifier(model, 2, 168)
-
-
-class Encoder(nn.Module):
-    def __init__(self, encoder: nn.Module) -> None:
-        super().__init__()
-        self.encoder = encoder
-
-    def forward(self, tokens: Tensor) -> Any:
-        return self.encoder(tokens).last_hidden_state
 
 
 @seeded

@@ -84,12 +84,17 @@ def _row(saved: dict[str, Any]) -> Row:
 
 
 def _headline(table: Table | None, judged_on: Sequence[str] | None) -> str:
-    found = table.scores if table else {}
-    scores = [x for name, x in found.items() if judged_on is None or name in judged_on]
+    if not table:
+        return ""
+    names = [name for name in table.rows if judged_on is None or name in judged_on]
+    scores = [table.scores[name] for name in names if name in table.scores]
     if not scores:
         return ""
     spread = f" ({figure(min(scores))} to {figure(max(scores))})" if len(scores) > 1 else ""
-    return figure(statistics.geometric_mean(scores)) + spread
+    # A workload on which ampc failed must not drop out unseen.
+    missing = [f"`{name}`" for name in names if name in WORKLOADS and name not in table.scores]
+    without = f", without {', '.join(missing)}" if missing else ""
+    return figure(statistics.geometric_mean(scores)) + spread + without
 
 
 def _headlines(sections: Mapping[str, Tables]) -> Table:

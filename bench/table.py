@@ -23,9 +23,7 @@ def ratio(above: float | None, below: float | None) -> float | None:
 class Table:
     title: str
     columns: Sequence[str]
-    rows: dict[str, Sequence[str]] = field(
-        default_factory=dict
-    )  # By the name of a workload or the like.
+    rows: dict[str, Sequence[str]] = field(default_factory=dict)  # By workload, or the like.
     totals: dict[str, Sequence[str]] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)  # The last column, as numbers.
 

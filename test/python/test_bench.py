@@ -239,6 +239,13 @@ def test_probes_and_stand_ins_are_published(tmp_path, capsys):
     assert "| Compile time of ten times the layers | 4.00 |" in printed
 
 
+def test_a_headline_names_the_workloads_that_it_leaves_out(tmp_path, capsys):
+    right = {"eager-f32": Outcome(2), "ampc": Outcome(1)}
+    results = Results({"mlp": right, "vit": right | {"ampc": Outcome(fault="wrong")}})
+    assert publish.main([save_run(tmp_path / "run.json", "inference", results)]) == 0
+    assert "| Speed-up over the fastest peer | 2.00, without `vit` |" in capsys.readouterr().out
+
+
 def test_runs_of_two_machines_are_not_mixed(tmp_path, capsys):
     results = Results({"mlp": {"ampc": Outcome(1)}})
     with pytest.raises(SystemExit):
