@@ -31,7 +31,7 @@ const char *write_number(Writer *w, DType dtype, Number value) {
                        (uint64_t)digits, exponent);
 }
 
-const char *write_convert(Writer *w, const char *x, DType from, DType to) {
+static const char *write_convert(Writer *w, const char *x, DType from, DType to) {
   if (from == to)
     return x;
   if (to == DTYPE_BOOL)

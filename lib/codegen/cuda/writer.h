@@ -80,7 +80,6 @@ void note_reach(Writer *w, const Expr *index);
 
 const char *value_type(DType dtype);
 const char *write_number(Writer *w, DType dtype, Number value);
-const char *write_convert(Writer *w, const char *x, DType from, DType to);
 const char *write_apply(Writer *w, Op op, DType dtype, const char *a, const char *b);
 const char *write_scalar(Writer *w, const Scalar *s);
 
