@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import subprocess
 import tempfile
 import time
@@ -86,6 +87,8 @@ def run_tests(prefix: Path, arguments: Sequence[str]) -> int:
         names.append(rest.pop(0))
     if rest and not names:
         raise DevError(f"name a suite before '{rest[0]}': {', '.join(SUITES)}", status=2)
+    # A job in the background inherits an ignored SIGINT, and so would the tests of Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     samples = not rest and "--full" not in arguments
     return summarize({name: _run_suite(prefix, name, rest, samples) for name in names or SUITES})
 
