@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_DEGREE = 64, MAX_DEPTH = 100, MAX_WEIGHT = 20000, TYPICAL_SIZE = 100 };
+enum { MAX_TERMS = 1024, MAX_DEGREE = 64, MAX_DEPTH = 100, MAX_WEIGHT = 20000, TYPICAL_SIZE = 100 };
 
 static _Noreturn void too_complex(Context *cx) {
   fail(cx, AMPC_UNSUPPORTED, cx->where, "a size expression is too complex");
@@ -101,11 +101,14 @@ static void summarize(Context *cx, Expr *e) {
 }
 
 static const Expr *intern_terms(Context *cx, const Term *terms, int count) {
+  if (count > MAX_TERMS) // A sum is built a term at a time, and each partial sum is kept.
+    too_complex(cx);
   int words = 0;
   for (int t = 0; t < count; t++)
     words += 2 + terms[t].degree;
-  int64_t small_key[32] = {0};
-  int64_t *key = words <= COUNT_OF(small_key) ? small_key : NEW_ARRAY(cx, int64_t, words);
+  int64_t small_key[words <= 3 * MAX_TERMS ? words + 1 : 1];
+  small_key[0] = 0;
+  int64_t *key = words <= 3 * MAX_TERMS ? small_key : NEW_ARRAY(cx, int64_t, words);
   for (int t = 0, at = 0; t < count; t++) {
     key[at++] = terms[t].coefficient;
     key[at++] = terms[t].degree;
@@ -212,8 +215,7 @@ const Expr *expr_add(Context *cx, const Expr *a, const Expr *b) {
   if (!a->term_count || !b->term_count)
     return a->term_count ? a : b;
   int count = a->term_count + b->term_count;
-  Term small[16];
-  Term *terms = count <= COUNT_OF(small) ? small : NEW_ARRAY(cx, Term, count);
+  Term terms[count]; // At most twice MAX_TERMS.
   memcpy(terms, a->terms, (size_t)a->term_count * sizeof *terms);
   memcpy(terms + a->term_count, b->terms, (size_t)b->term_count * sizeof *terms);
   return expr_of_terms(cx, terms, count);

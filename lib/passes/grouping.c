@@ -11,8 +11,9 @@
 enum {
   MAX_MEMBERS = 400, // These two bound a kernel's compile time and the depth of recursion.
   MAX_DEPTH = 150,
-  MAX_REDUCTIONS = 16,   // Each keeps its total in registers.
-  MAX_INLINED_PARTS = 3, // Each element of a cat inside a kernel evaluates all of its parts.
+  MAX_REDUCTIONS = 16,    // Each keeps its total in registers.
+  MAX_INLINED_PARTS = 3,  // Each element of a cat inside a kernel evaluates all of its parts.
+  MAX_INDEX_WEIGHT = 600, // A reshape that cannot cancel multiplies it by up to twice its rank.
   FEW_DEMANDS = 8,
 };
 
@@ -284,6 +285,13 @@ static bool needs_own_kernel(const Node *node) {
          (node->op == OP_CAT && node->operands.count > MAX_INLINED_PARTS);
 }
 
+static bool has_heavy_index(Demand demand) {
+  int weight = 0;
+  for (int d = 0; d < demand.access.rank; d++)
+    weight += demand.access.index[d]->weight;
+  return weight > MAX_INDEX_WEIGHT;
+}
+
 // Whether the node can be computed where it is read. If that takes the group's inner axes, they
 // are left in `*inner`.
 static bool can_inline(Grouping *g, const Node *node, Demand demand, AxisSet *inner) {
@@ -292,7 +300,7 @@ static bool can_inline(Grouping *g, const Node *node, Demand demand, AxisSet *in
   Group *group = demand.group;
   *inner = group->domain.inner;
   if (needs_own_kernel(node) || group->members.count >= MAX_MEMBERS || demand.depth >= MAX_DEPTH ||
-      facts->is_constant != group->is_prologue || facts->ends_epilogue)
+      has_heavy_index(demand) || facts->is_constant != group->is_prologue || facts->ends_epilogue)
     return false;
   if (g->product_parts && g->product_parts[node_result(group->root)->id] >= PRODUCT_INSIDE &&
       g->product_parts[value->id] < PRODUCT_INSIDE)
@@ -435,7 +443,7 @@ static void place_node(Grouping *g, Node *node, int position) {
   for (int i = 0; i < facts->demands.count; i++) {
     const Demand *demand = &facts->demands.items[i];
     first = !first || demand->group->position < first->group->position ? demand : first;
-    is_too_deep |= demand->depth >= 2 * MAX_DEPTH;
+    is_too_deep |= demand->depth >= 2 * MAX_DEPTH || has_heavy_index(*demand);
   }
 
   if (facts->is_free && !is_too_deep) {
