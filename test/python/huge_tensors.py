@@ -1,4 +1,4 @@
-"""Tensors of more than 2^31 elements. They take up to 7 GB, so pytest must be given this file.
+"""Tensors of more than 2^31 elements. They take up to 9 GB, so pytest must be given this file.
 
 ./dev test python test/python/huge_tensors.py
 """
@@ -79,10 +79,13 @@ def test_scatter(x):
     assert_same(got[SAMPLE], torch.cat([x[SAMPLE[:2]], x[rows] + x[:3]]))
 
 
-def test_transpose(x):
-    got = compiled(lambda x: x.t().contiguous())(x)
-    assert_same(got[:, SAMPLE], x[SAMPLE].t())
-    assert_same(got[-3:], x[:, -3:].t())
+@pytest.mark.parametrize("dtype", [torch.int8, BF16])
+def test_transpose(x, dtype):
+    """Floats go through tiles, and integers lane by lane."""
+    wide = x.flatten()[: x.numel() // 32 * 32].view(32, -1).to(dtype)
+    got = compiled(lambda x: (x.t() > 0).contiguous())(wide)
+    for part in (slice(100), slice(-100, None)):
+        assert_same(got[part], wide[:, part].t() > 0)
 
 
 def test_mask_by_position(x):
