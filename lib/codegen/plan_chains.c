@@ -44,9 +44,10 @@ static int count_reads(const Waiting *w, int buffer) {
 
 // The last kernel before `end` that writes the buffer, or -1.
 static int writer_of(const Search *s, int buffer, int end) {
-  while (--end >= 0 && !writes(&s->kernels[end], buffer))
-    continue;
-  return end;
+  for (int at = end - 1; at >= 0; at--)
+    if (writes(&s->kernels[at], buffer))
+      return at;
+  return -1;
 }
 
 // Its elements for each row, or NULL.

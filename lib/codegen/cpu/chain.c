@@ -24,11 +24,11 @@ static int symbol_number(const Chain *chain, int which) {
 
 static void prepare_tables(Emitter *e, Driver *d) {
   const Chain *chain = d->chain;
-  LIST(Ref) buffers = {0};
-  for (int i = 0; i < chain->shared.count; i++)
-    PUSH(e->cx, buffers, emit_buffer(e, i));
-  FOR_EACH (bytes, chain->private_bytes)
-    PUSH(e->cx, buffers, emit_scratch(e, bytes));
+  int shared = chain->shared.count, all = shared + chain->private_bytes.count;
+  Ref *buffers = NEW_ARRAY(e->cx, Ref, all);
+  for (int i = 0; i < all; i++)
+    buffers[i] =
+        i < shared ? emit_buffer(e, i) : emit_scratch(e, chain->private_bytes.items[i - shared]);
 
   const Expr *scratch_bytes = expr_int(e->cx, 0);
   int longest = 0;
@@ -39,7 +39,7 @@ static void prepare_tables(Emitter *e, Driver *d) {
     longest = own.count > longest ? own.count : longest;
     d->addresses[i] = emit_table(e, e->m->pointer, own.count + 1);
     for (int at = 0; at < own.count; at++)
-      set_entry(e, d->addresses[i], at, buffers.items[own.items[at]]);
+      set_entry(e, d->addresses[i], at, buffers[own.items[at]]);
     scratch_bytes = expr_max(e->cx, scratch_bytes, chain_bound(chain, code->main->scratch_bytes));
     if (!code->pack)
       continue;

@@ -63,29 +63,29 @@ static Ref emit_prefix(Emitter *e, const Scalar *s, Ref x) {
   return sum;
 }
 
-// Whether it compares an index that counts along the lanes with what is the same in all of them, as
-// a one-hot or a causal mask does. Gives the side of the index, or -1.
-static int counting_side(const Emitter *e, const Scalar *s, const Ref *x) {
-  for (int side = 0;
-       s->kind == SCALAR_APPLY && op_table[s->op].typing == TYPING_COMPARE && side < 2; side++) {
-    const Scalar *index = s->operands[side];
-    if (!s->operands[1] || index->kind != SCALAR_INDEX || lanes_of(x[side]) == 1 ||
-        lanes_of(x[!side]) > 1)
-      continue;
-    if (index_is_adjacent(e->k, index->index, e->scope.vector))
-      return side;
-  }
-  return -1;
-}
-
 // Measured from the first lane, both sides fit 32 bits, which takes half the registers.
-static Ref compare_lane_numbers(Emitter *e, const Scalar *s, int side, Ref other) {
-  Ref first = emit_first_index(e, s->operands[side]->index), x[2];
+static Ref compare_lane_numbers(Emitter *e, Op op, int side, const Expr *index, Ref other) {
+  Ref first = emit_first_index(e, index), x[2];
   other = least(e, greatest(e, other, minus(e, first, count(e, 1))),
                 plus(e, first, count(e, e->scope.lanes)));
   x[side] = lane_numbers(e->m->i32, e->scope.lanes);
   x[!side] = emit_cast(e, LLVMTrunc, minus(e, other, first), e->m->i32);
-  return emit_apply(e, s->op, DTYPE_I32, x[0], x[1], NULL);
+  return emit_apply(e, op, DTYPE_I32, x[0], x[1], NULL);
+}
+
+// NULL unless it compares an index that counts along the lanes with what is the same in all of
+// them, as a one-hot or a causal mask does.
+static Ref compare_with_count(Emitter *e, const Scalar *s, const Ref *x) {
+  if (s->kind != SCALAR_APPLY || op_table[s->op].typing != TYPING_COMPARE || !s->operands[0] ||
+      !s->operands[1])
+    return NULL;
+  for (int side = 0; side < 2; side++) {
+    const Scalar *index = s->operands[side];
+    if (index->kind == SCALAR_INDEX && lanes_of(x[side]) > 1 && lanes_of(x[!side]) == 1 &&
+        index_is_adjacent(e->k, index->index, e->scope.vector))
+      return compare_lane_numbers(e, s->op, side, index->index, x[!side]);
+  }
+  return NULL;
 }
 
 static Ref compute_scalar(Emitter *e, const Scalar *s) {
@@ -93,9 +93,9 @@ static Ref compute_scalar(Emitter *e, const Scalar *s) {
   Ref x[3] = {0};
   for (int i = 0; i < 3 && s->operands[i]; i++)
     x[i] = emit_scalar(e, s->operands[i]);
-  int side = counting_side(e, s, x);
-  if (side >= 0)
-    return compare_lane_numbers(e, s, side, x[!side]);
+  Ref compared = compare_with_count(e, s, x);
+  if (compared)
+    return compared;
   const Scalar *typed = s->operands[s->op == OP_WHERE];
   DType from = typed ? typed->dtype : DTYPE_NONE;
   switch (s->kind) {

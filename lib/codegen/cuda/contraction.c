@@ -85,9 +85,10 @@ static bool find_fields(const Mapping *m, int which, const Expr *index, Matrix *
 }
 
 static bool is_badly_aligned(const Mapping *m, int which, const Matrix *matrix) {
-  const AxisSet reuse[MATRICES] = {m->shape.columns, m->shape.rows, m->shape.depth};
+  AxisSet reuse = which == MATMUL_LEFT ? m->shape.columns : m->shape.rows;
+  reuse = which == MATMUL_RESULT ? m->shape.depth : reuse;
   if (!is_fixed(m, which) &&
-      (kernel_volume(m->k, reuse[which])->estimate < MUCH_REUSE ||
+      (kernel_volume(m->k, reuse)->estimate < MUCH_REUSE ||
        kernel_volume(m->k, axes_below(m->k->axes.count))->estimate < MANY_PRODUCTS))
     return false;
   for (int field = 0; field < MATRIX_FIELDS; field++) {
