@@ -3,7 +3,7 @@
 #ifndef AMPC_ANALYSIS_TRIAL_H
 #define AMPC_ANALYSIS_TRIAL_H
 
-#include "api/module.h"
+#include "module/module.h"
 #include "runtime/launch.h"
 
 typedef struct {

@@ -1,10 +1,10 @@
 // Giving a module its weights and writing it as an artifact.
 #include "artifact/artifact.h"
 
-#include "api/module.h"
 #include "api/training.h"
+#include "module/module.h"
 #include "passes/patterns.h"
-#include "passes/pipeline.h"
+#include "pipeline/pipeline.h"
 #include "runtime/error.h"
 
 #include <string.h>

@@ -1,5 +1,5 @@
 #include "analysis/diagnose/diagnosis.h"
-#include "api/analysis.h"
+#include "module/analysis.h"
 #include "passes/patterns.h"
 
 #include <float.h>

@@ -1,7 +1,7 @@
 // The formats that a module can be rendered in.
-#include "api/compile.h"
 #include "mlir/export.h"
-#include "passes/pipeline.h"
+#include "module/compile.h"
+#include "pipeline/pipeline.h"
 #include "runtime/error.h"
 
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "analysis/explain/explain.h"
 
-#include "api/analysis.h"
+#include "module/analysis.h"
 
 static ampc_explain_options read_options(Context *cx, const ampc_explain_options *given) {
   ampc_explain_options options = AMPC_EXPLAIN_OPTIONS_INIT;

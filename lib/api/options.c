@@ -1,4 +1,4 @@
-#include "api/module.h"
+#include "module/module.h"
 #include "runtime/error.h"
 
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "api/policy.h"
 
-#include "api/module.h"
+#include "module/module.h"
 #include "passes/patterns.h"
 
 const FileSetting *ampc_policy_setting(const ampc_options *options, size_t index) {

@@ -1,9 +1,9 @@
 #include "api/training.h"
 
-#include "api/module.h"
 #include "autodiff/autodiff.h"
 #include "ir/access.h"
-#include "passes/pipeline.h"
+#include "module/module.h"
+#include "pipeline/pipeline.h"
 
 // Sizes and symbols have no character that JSON would escape.
 static void write_sizes(Context *cx, Text *json, const char *key, Sizes sizes) {

@@ -4,6 +4,9 @@
 
 #include "ir/graph.h"
 
+void pass_autodiff(Graph *graph);
+void pass_split(Graph *graph);
+
 // Appends the backward of a block to it. `seeds` has the gradient of each yield, as a value of that
 // block, and `is_wanted` an entry for each of its arguments. Returns the gradient of each argument,
 // in its type. NULL is a gradient that nothing gives or reaches.

@@ -1,5 +1,6 @@
 // Gradients of matmul, linear layers and attention. Each product reads operands of the forward's
 // type and gives its result in the type of the gradient.
+#include "autodiff/autodiff.h"
 #include "autodiff/rules.h"
 #include "ir/decompositions.h"
 #include "ir/shapes.h"
@@ -116,8 +117,8 @@ enum { QUERY, KEY, VALUE, MASK };
 static bool differentiate_by_library(Backward *ad, const Node *node) {
   if (node->operands.count > MASK && wants_gradient(ad, node_operand(node, MASK)))
     return false;
-  Values gradients = build_library_attention_gradient(backward_builder(ad), node,
-                                                      gradient_of(ad, node_result(node)));
+  Values gradients = build_library_attention_gradient(
+      backward_builder(ad), node, gradient_of(ad, node_result(node)), differentiate_block);
   for (int i = 0; i < gradients.count; i++)
     add_gradient(ad, attention_source(node, i), gradients.items[i]);
   return gradients.count > 0;

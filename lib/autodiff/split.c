@@ -1,4 +1,5 @@
 // The split pass: cuts a joint function into its forward, which stays in place, and its backward.
+#include "autodiff/autodiff.h"
 #include "autodiff/saving.h"
 #include "ir/access.h"
 #include "ir/regions.h"

@@ -1,5 +1,5 @@
 // Compares what a module computes before and after a pass. docs/passes.md has the rules.
-#include "api/numerics.h"
+#include "numerics/check.h"
 #include "numerics/snapshot.h"
 
 #include <math.h>

@@ -3,7 +3,7 @@
 #ifndef AMPC_NUMERICS_SNAPSHOT_H
 #define AMPC_NUMERICS_SNAPSHOT_H
 
-#include "api/module.h"
+#include "module/module.h"
 #include "numerics/samples.h"
 
 // The most elements that a function's values may have in all, at 8 bytes each and several copies.

@@ -22,8 +22,11 @@ Value *build_library_attention(Builder *b, const Node *node);
 // Its query, key or value, or the smaller tensor whose heads that repeats.
 Value *attention_source(const Node *node, int i);
 
-// The gradients of those three, given that of its result, or none if cuDNN has no kernel.
-Values build_library_attention_gradient(Builder *b, const Node *node, Value *gradient);
+// The gradients of those three, given that of its result, or none if cuDNN has no kernel. Autodiff
+// passes its differentiate_block, which writes the call's fallback.
+typedef Values Differentiate(Graph *graph, Block *block, Values seeds, const bool *is_wanted);
+Values build_library_attention_gradient(Builder *b, const Node *node, Value *gradient,
+                                        Differentiate *differentiate);
 
 // ---- libraries_masks.c ----
 

@@ -1,7 +1,6 @@
 // Attention on cuDNN's fused kernels.
 #include "passes/libraries.h"
 
-#include "autodiff/autodiff.h"
 #include "ir/decompositions.h"
 #include "ir/regions.h"
 
@@ -129,7 +128,8 @@ Value *build_library_attention(Builder *b, const Node *node) {
 }
 
 // The fallback is the op's own gradient, which needs neither the output nor the logsumexp.
-static void fill_gradient_body(Builder *inside, const Node *node, Node *library) {
+static void fill_gradient_body(Builder *inside, const Node *node, Node *library,
+                               Differentiate *differentiate) {
   Graph *graph = inside->graph;
   Block *body = library->body;
   Value *seed = swap_heads(inside, body->arguments.items[body->arguments.count - 1]);
@@ -140,7 +140,7 @@ static void fill_gradient_body(Builder *inside, const Node *node, Node *library)
 
   const Node *owner = graph->owner;
   graph->owner = library;
-  Values gradients = differentiate_block(graph, body, VALUES(seed), is_wanted);
+  Values gradients = differentiate(graph, body, VALUES(seed), is_wanted);
   graph->owner = owner;
   body->yields.count = 0;
   for (int i = QUERY; i <= VALUE; i++)
@@ -148,7 +148,8 @@ static void fill_gradient_body(Builder *inside, const Node *node, Node *library)
 }
 
 // It builds the forward call anew, and simplify merges that with the forward's own.
-Values build_library_attention_gradient(Builder *b, const Node *node, Value *gradient) {
+Values build_library_attention_gradient(Builder *b, const Node *node, Value *gradient,
+                                        Differentiate *differentiate) {
   Context *cx = b->graph->cx;
   Values gradients = {0};
   if (!uses_libraries(b->graph) || !suits_library(b->graph, node))
@@ -165,7 +166,7 @@ Values build_library_attention_gradient(Builder *b, const Node *node, Value *gra
 
   Builder inside;
   Node *library = start_library(b, node, ROUTINE_ATTENTION_GRADIENT, operands, &inside);
-  fill_gradient_body(&inside, node, library);
+  fill_gradient_body(&inside, node, library, differentiate);
   Values results = finish_region(b->graph, library);
   for (int i = QUERY; i <= VALUE; i++)
     PUSH(cx, gradients, shaped_like(b, results.items[i], attention_source(node, i)));

@@ -1,17 +1,16 @@
-// The passes, one a file, in pipeline order. docs/passes.md describes them.
+// The passes, one a file, in pipeline order. docs/passes.md describes them. lib/autodiff has two
+// more.
 #ifndef AMPC_PASSES_PASSES_H
 #define AMPC_PASSES_PASSES_H
 
 #include "ir/builder.h"
 
 void pass_autocast(Graph *graph);
-void pass_autodiff(Graph *graph); // In lib/autodiff, as is the split.
 void pass_hoist_casts(Graph *graph);
 void pass_libraries(Graph *graph);
 void pass_decompose(Graph *graph);
 void pass_simplify(Graph *graph);
 void pass_layout(Graph *graph);
-void pass_split(Graph *graph);
 void pass_fuse(Graph *graph);
 
 // The layout pass. Returns the innermost dimension of each value by its id, views included, or -1.

@@ -1,6 +1,6 @@
 // Runs a user's pass: shows it each block through handles, and makes its edits when it returns.
-#include "api/module.h"
-#include "passes/pipeline.h"
+#include "module/module.h"
+#include "pipeline/pipeline.h"
 #include "plugin/handles.h"
 
 #include <stdio.h>

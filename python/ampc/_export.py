@@ -12,7 +12,7 @@ import safetensors.torch
 import sympy
 import torch
 
-from ampc import _capture, _dims, _library, _shapes, _standalone, _steps, _structure, _torch
+from ampc import _capture, _dims, _library, _shapes, _standalone, _structure, _torch, _trace_steps
 from ampc._dims import Axis, Dims, Point
 from ampc._errors import Error, FallbackWarning
 from ampc._extern import Extern
@@ -172,7 +172,7 @@ class _Exporter:
             raise _ReturnsLoss
         sizes, unnamed = self._dims.sizes, self._dims.unnamed
         meaning = _shapes.meaning(traced, sizes, unnamed)
-        steps = _steps.record(traced, self._ambient, meaning)
+        steps = _trace_steps.record(traced, self._ambient, meaning)
         with _torch.fake_inputs(traced.examples) as fakes:
             capture = _capture.capture(traced.graph, traced.examples, fakes)
             if capture.device.type != "cpu":
@@ -211,7 +211,7 @@ class _Exporter:
         """Where the trace for this type and these sizes first differs, or else its outline."""
 
         def finish(traced: Traced) -> Outline:
-            steps = _steps.record(traced, dtype, _shapes.meaning(traced, sizes, set()))
+            steps = _trace_steps.record(traced, dtype, _shapes.meaning(traced, sizes, set()))
             return _shapes.outline(traced, steps, sizes, set())
 
         dynamic = {axis for axis, size in sizes.items() if size.free_symbols}
@@ -219,7 +219,7 @@ class _Exporter:
             other = trace(self._example, dtype, _shapes.at(sizes, point), dynamic, finish)
         except TraceFailed as error:  # The model rejects the type or the size.
             return error.place, None
-        place = _steps.first_difference(
+        place = _trace_steps.first_difference(
             main.steps, other.steps, dtype, lambda x: _shapes.evaluate(x, point)
         )
         return place, None if place else other

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import sympy
 
-from ampc import _steps, _torch
+from ampc import _torch, _trace_steps
 from ampc._dims import Axis, Dims, Point
 from ampc._errors import Error
 from ampc._ir import Place
@@ -24,7 +24,7 @@ _UNREACHABLE = 2**62
 class Outline:
     """What is kept of a trace to compare it with another. Sizes are in the user's symbols."""
 
-    steps: list[_steps.Step]
+    steps: list[_trace_steps.Step]
     sizes: dict[Axis, sympy.Expr]
     conditions: list[sympy.Expr]
 
@@ -74,7 +74,7 @@ def meaning(
 
 def outline(
     traced: Traced,
-    steps: list[_steps.Step],
+    steps: list[_trace_steps.Step],
     sizes: Mapping[Axis, sympy.Expr],
     unnamed: set[sympy.Symbol],
 ) -> Outline:

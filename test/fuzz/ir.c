@@ -3,7 +3,7 @@
 
 #include "mlir/export.h"
 #include "mlir/import.h"
-#include "passes/pipeline.h"
+#include "pipeline/pipeline.h"
 
 #include <string.h>
 

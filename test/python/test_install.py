@@ -140,7 +140,7 @@ def test_compiler_exports_nothing_of_llvm(prefix):
         "runtime/scaler/binding.h",
         "runtime/launch.h",
         "runtime/transfer.h",
-        "lib/api/numerics.h",
+        "lib/numerics/check.h",
         "lib/api/policy.h",
         "lib/api/training.h",
     ]

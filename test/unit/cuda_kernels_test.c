@@ -3,7 +3,7 @@
 #include "compiled_run.h"
 #include "eval/interpreter.h"
 #include "mlir/import.h"
-#include "passes/pipeline.h"
+#include "pipeline/pipeline.h"
 #include "test/sim/sim.h"
 
 #include <inttypes.h>

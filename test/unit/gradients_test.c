@@ -8,7 +8,7 @@
 #include "ir/regions.h"
 #include "mlir/export.h"
 #include "mlir/import.h"
-#include "passes/pipeline.h"
+#include "pipeline/pipeline.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -3,9 +3,9 @@
 #include "home.h"
 #include "sample_model.h"
 
-#include "api/entry.h"
-#include "api/interrupt.h"
 #include "artifact/file.h"
+#include "module/entry.h"
+#include "module/interrupt.h"
 #include "runtime/cpu/team.h"
 
 #ifdef AMPC_HAS_CUDA

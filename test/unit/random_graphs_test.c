@@ -7,7 +7,7 @@
 #include "gradients.h"
 #include "mlir/export.h"
 #include "mlir/import.h"
-#include "passes/pipeline.h"
+#include "pipeline/pipeline.h"
 
 #include <inttypes.h>
 #include <math.h>

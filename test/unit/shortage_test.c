@@ -5,9 +5,9 @@
 
 #include "ampc/analysis.h"
 #include "ampc/scaler.h"
-#include "api/numerics.h"
 #include "artifact/file.h"
 #include "codegen/cache.h"
+#include "numerics/check.h"
 #include "runtime/error.h"
 #include "runtime/launch.h"
 

@@ -1,7 +1,7 @@
 // Runs the passes of `ampc opt` on each case, with whatever is to watch them.
 #include "opt.h"
 
-#include "api/numerics.h"
+#include "numerics/check.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 
 #include "passes/passes.h"
 #include "passes/patterns.h"
-#include "passes/pipeline.h"
+#include "pipeline/pipeline.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -2,8 +2,8 @@
 #include "analysis/explain/explain.h"
 
 #include "passes/patterns.h"
-#include "passes/pipeline.h"
 #include "passes/policy.h"
+#include "pipeline/pipeline.h"
 
 const char *cause_name(Cause cause) {
   static const char *const names[CAUSE_COUNT] = {

@@ -1,7 +1,7 @@
 // ampc_tune: finds a few assignments that fit the budget, and times them against float32.
 #include "analysis/tune/tune.h"
 
-#include "api/analysis.h"
+#include "module/analysis.h"
 #include "passes/patterns.h"
 #include "passes/policy.h"
 

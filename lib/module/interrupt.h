@@ -1,7 +1,7 @@
 // Lets Ctrl-C stop a compilation in an interpreter, whose own handler only notes the signal until
 // the call returns. This is not public.
-#ifndef AMPC_API_INTERRUPT_H
-#define AMPC_API_INTERRUPT_H
+#ifndef AMPC_MODULE_INTERRUPT_H
+#define AMPC_MODULE_INTERRUPT_H
 
 #include "ir/context.h"
 

@@ -1,6 +1,6 @@
 // The way into the compiler, for every call that may use LLVM or MLIR.
-#ifndef AMPC_API_ENTRY_H
-#define AMPC_API_ENTRY_H
+#ifndef AMPC_MODULE_ENTRY_H
+#define AMPC_MODULE_ENTRY_H
 
 #include "ir/context.h"
 

@@ -1,7 +1,7 @@
 // `ampc opt --check-numerics`: interprets a module before and after each pass, on the same inputs.
 // These functions are not public.
-#ifndef AMPC_API_NUMERICS_H
-#define AMPC_API_NUMERICS_H
+#ifndef AMPC_NUMERICS_CHECK_H
+#define AMPC_NUMERICS_CHECK_H
 
 #include "ampc/compiler.h"
 

@@ -1,7 +1,7 @@
-#include "api/compile.h"
+#include "module/compile.h"
 
 #include "codegen/cpu/cpu.h"
-#include "passes/pipeline.h"
+#include "pipeline/pipeline.h"
 #include "runtime/program.h"
 
 Planner *compile_graph(Graph *graph) {

@@ -1,9 +1,9 @@
 // What the functions of include/ampc/analysis.h share.
-#ifndef AMPC_API_ANALYSIS_H
-#define AMPC_API_ANALYSIS_H
+#ifndef AMPC_MODULE_ANALYSIS_H
+#define AMPC_MODULE_ANALYSIS_H
 
 #include "ampc/analysis.h"
-#include "api/module.h"
+#include "module/module.h"
 #include "report/report.h"
 
 // Runs `analysis` in a context of its own, `report->cx`, which is freed once the report is made.

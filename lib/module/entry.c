@@ -1,6 +1,6 @@
-#include "api/entry.h"
+#include "module/entry.h"
 
-#include "api/interrupt.h"
+#include "module/interrupt.h"
 #include "runtime/error.h"
 
 #include <pthread.h>

@@ -1,9 +1,9 @@
 // From a module to code.
-#ifndef AMPC_API_COMPILE_H
-#define AMPC_API_COMPILE_H
+#ifndef AMPC_MODULE_COMPILE_H
+#define AMPC_MODULE_COMPILE_H
 
-#include "api/module.h"
 #include "codegen/planner.h"
+#include "module/module.h"
 
 // Runs the pipeline on a function, and generates its plan and its code.
 Planner *compile_graph(Graph *graph);

@@ -1,6 +1,6 @@
 // The table of passes, and the pipeline that runs them all.
-#ifndef AMPC_PASSES_PIPELINE_H
-#define AMPC_PASSES_PIPELINE_H
+#ifndef AMPC_PIPELINE_PIPELINE_H
+#define AMPC_PIPELINE_PIPELINE_H
 
 #include "ir/graph.h"
 

@@ -1,10 +1,10 @@
 // Parsing a module and running passes on it.
-#include "api/module.h"
+#include "module/module.h"
 
-#include "api/entry.h"
 #include "mlir/import.h"
+#include "module/entry.h"
 #include "passes/patterns.h"
-#include "passes/pipeline.h"
+#include "pipeline/pipeline.h"
 #include "runtime/error.h"
 #include "training/training.h"
 

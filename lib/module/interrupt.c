@@ -1,4 +1,4 @@
-#include "api/interrupt.h"
+#include "module/interrupt.h"
 
 #include "ir/stop.h"
 

@@ -1,6 +1,6 @@
 // What the public handles hold.
-#ifndef AMPC_API_MODULE_H
-#define AMPC_API_MODULE_H
+#ifndef AMPC_MODULE_MODULE_H
+#define AMPC_MODULE_MODULE_H
 
 #include "ampc/compiler.h"
 #include "ir/graph.h"

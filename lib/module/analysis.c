@@ -1,7 +1,7 @@
-#include "api/analysis.h"
+#include "module/analysis.h"
 
-#include "api/entry.h"
 #include "mlir/import.h"
+#include "module/entry.h"
 #include "runtime/error.h"
 
 #include <ctype.h>
