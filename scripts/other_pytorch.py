@@ -9,6 +9,7 @@ from pathlib import Path
 from scripts.build import BUILD, SIMULATED_PRODUCT, build, using_simulator
 from scripts.environment import prepended
 from scripts.process import ROOT, DevError, become, locked, run_quietly, say
+from scripts.suites import or_whole_suite
 
 # These test the build and the tools round it, which no release of PyTorch changes.
 _NOT_THE_FRONT_END = "test_install*", "test_bench.py", "test_dev.py"
@@ -25,9 +26,10 @@ def test_torch(prefix: Path, arguments: Sequence[str]) -> int:
     # PyPI's PyTorch would load the system's, which may be too old for the inherited packages.
     variables = prepended(variables, "LD_PRELOAD", [prefix / "lib/libstdc++.so.6"])
     variables.setdefault("OMP_WAIT_POLICY", "passive")
-    ignored = [f"--ignore-glob={ROOT / 'test/python' / name}" for name in _NOT_THE_FRONT_END]
+    tests = ROOT / "test/python"
+    ignored = [f"--ignore-glob={tests / name}" for name in _NOT_THE_FRONT_END]
     rest = rest or ["--sample", "--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal"]
-    become(["python", "-m", "pytest", "-q", *ignored, *rest], variables)
+    become(["python", "-m", "pytest", "-q", *ignored, *or_whole_suite(rest, tests)], variables)
 
 
 def _environment_with(prefix: Path, release: str) -> Path:

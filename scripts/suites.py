@@ -40,7 +40,7 @@ class Suite(NamedTuple):
     sampling: Sequence[str] = ()  # The arguments that cut its long sweeps to a sample.
 
 
-def _or_whole_suite(arguments: Sequence[str], tests: Path) -> list[str]:
+def or_whole_suite(arguments: Sequence[str], tests: Path) -> list[str]:
     """Add the suite's directory, unless the arguments already name something in it."""
     paths = [Path(argument.partition("::")[0]).resolve() for argument in arguments]
     named = any(path == tests or tests in path.parents for path in paths)
@@ -58,14 +58,14 @@ def _unit(directory: Path, reports: Path, arguments: Sequence[str]) -> Invocatio
 def _lit(directory: Path, reports: Path, arguments: Sequence[str]) -> Invocation:
     command = ["lit", "--succinct", "--verbose", "--no-progress-bar"]
     command += [f"--param=exec_root={directory / 'lit'}", f"--xunit-xml-output={reports}/lit.xml"]
-    return Invocation(command + _or_whole_suite(arguments, ROOT / "test/lit"), {})
+    return Invocation(command + or_whole_suite(arguments, ROOT / "test/lit"), {})
 
 
 def _pytest(_directory: Path, reports: Path, arguments: Sequence[str]) -> Invocation:
     command = ["python", "-m", "pytest", "-q", f"--junitxml={reports}/pytest.xml"]
     if not arguments:
         command += ["--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal"]
-    return Invocation(command + _or_whole_suite(arguments, ROOT / "test/python"), {})
+    return Invocation(command + or_whole_suite(arguments, ROOT / "test/python"), {})
 
 
 SUITES = {

@@ -30,4 +30,5 @@ __all__ = [
 ]
 
 _torch.allow_recurrent_layers()
+_torch.break_graphs_at_lost_mark_dirty()
 _fake_kernels.register()

@@ -22,6 +22,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.eval_frame import OptimizeContext
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables.ctx_manager import AutocastModeVariable
+from torch._dynamo.variables.misc import AutogradFunctionContextVariable
 from torch._functorch.autograd_function import autograd_function_apply
 from torch._higher_order_ops.invoke_subgraph import invoke_subgraph
 from torch._higher_order_ops.wrap import tag_activation_checkpoint
@@ -572,6 +573,21 @@ def _is_tracing_for_ampc() -> bool:
     while hasattr(backend, "_torchdynamo_orig_backend"):
         backend = backend._torchdynamo_orig_backend
     return str(getattr(backend, "compiler_fn", backend).__module__).startswith("ampc.")
+
+
+def break_graphs_at_lost_mark_dirty() -> None:
+    """The Dynamo of PyTorch 2.11 forgets `ctx.mark_dirty`, and so skips the Function's backward."""
+    variable: Any = AutogradFunctionContextVariable
+    if "dirty_tensors" in inspect.signature(variable.__init__).parameters:
+        return
+    original = variable.var_getattr
+
+    def var_getattr(self: Any, tx: Any, name: str) -> Any:
+        if name == "mark_dirty" and _is_tracing_for_ampc():
+            self.call_method(tx, name, [], {})  # It refuses the methods that it does not know.
+        return original(self, tx, name)
+
+    variable.var_getattr = var_getattr
 
 
 def add_fake_kernel(op: Overload, kernel: Callable[..., Any]) -> None:

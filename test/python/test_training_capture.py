@@ -147,7 +147,6 @@ def test_custom_functions(dynamic):
     check_exactly(function, (3, 4), (3, 4), (4,), dynamic=dynamic)
 
 
-@pytest.mark.skipif(torch.__version__ < "2.13", reason="Dynamo cannot trace mark_dirty")
 def test_custom_function_that_writes_its_input():
     def function(x):
         y = x + 1
@@ -155,7 +154,8 @@ def test_custom_function_that_writes_its_input():
         Double.apply(y)
         return y, row * 1
 
-    check_exactly(function, (3, 4))
+    # PyTorch 2.11 cannot trace mark_dirty, so the graph must break there.
+    check_exactly(function, (3, 4), fullgraph=torch.__version__ >= "2.13")
 
 
 @pytest.mark.parametrize("cast_inputs", [None, F32])
