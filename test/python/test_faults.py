@@ -78,6 +78,7 @@ WRITERS = [
 ]
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize("words", WRITERS)
 def test_a_command_keeps_the_old_file_on_a_full_disk(words):
     Path("model.mlir").write_text(REGRESSION)
@@ -240,9 +241,9 @@ def compile_and_count_calls(x, interrupted=None):
     return calls
 
 
-@pytest.mark.sweep(every=20)
+@pytest.mark.sweep(every=21)
 @pytest.mark.usefixtures("with_gradients")
-@pytest.mark.parametrize("percent", [*range(10, 100, 5), 1, 5])
+@pytest.mark.parametrize("percent", [*range(10, 100, 5), 1, 5, 99])
 def test_ctrl_c_in_any_stage_leaves_nothing_behind(percent):
     x, before = whole_numbers(4, 4).requires_grad_(), modes()
     for _ in range(2):  # The first fills caches.

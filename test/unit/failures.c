@@ -16,13 +16,13 @@
 #include <unistd.h>
 
 // Deep enough to reach from calloc through the arena's helpers to the pass that called them.
-enum { FRAMES = 7, MAX_STACKS = 1 << 17 };
+enum { FRAMES = 8, MAX_STACKS = 1 << 17 };
 
 static _Thread_local int stacks_to_go; // Until the failure. 0 if none is due.
 static _Thread_local int failed_with;  // The errno.
 static _Thread_local bool refuses_threads;
 static atomic_int mappings;
-static uint64_t outcome;
+static uint64_t outcome, work_id;
 int signal_before_rename;
 
 static uint64_t add_to_hash(uint64_t hash, const void *bytes, size_t size) {
@@ -44,7 +44,7 @@ __attribute__((noinline)) static bool fails(const void *caller, int error) {
     return false;
   void *frames[FRAMES] = {0};
   backtrace(frames, FRAMES);
-  uint64_t hash = add_to_hash(0, (const void *)frames, sizeof frames), at = hash >> 32;
+  uint64_t hash = add_to_hash(work_id, (const void *)frames, sizeof frames), at = hash >> 32;
   while (seen[at % MAX_STACKS] && seen[at % MAX_STACKS] != hash)
     at++;
   if (seen[at % MAX_STACKS])
@@ -135,10 +135,11 @@ int sweep_failures(ampc_status (*work)(void), int stride) {
   json_set_alloc_funcs(allocate_for_jansson, free);
   int files = count_open_files(), mapped = mappings;
   uint64_t expected = 0;
+  work_id = (uintptr_t)work;
   for (int count = 0;; count++) {
     outcome = 0;
     failed_with = 0;
-    stacks_to_go = stride;
+    stacks_to_go = count ? stride : 1;
     ampc_status status = work();
     stacks_to_go = 0;
     assert_int_equal(count_open_files(), files);

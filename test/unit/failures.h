@@ -8,8 +8,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-// Runs `work` again and again, each time failing one call whose stack has not been seen in this
-// process, until none is left. Of the new stacks, only one in `stride` is failed.
+// Runs `work` again and again, each time failing one call whose stack no sweep of this function has
+// seen, until none is left. Of the new stacks, only one in `stride` is failed.
 //
 // A run must then report just that failure, or note what an undisturbed run notes. It must give
 // back its files and mappings; LeakSanitizer looks at the rest. Returns how many calls failed.

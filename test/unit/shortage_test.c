@@ -71,12 +71,19 @@ static ampc_status work_on_model(void) {
 static void sweep_module(ampc_status (*use)(ampc_module *module), const char *const *given) {
   use_module = use;
   settings = given;
-  int count = sweep_failures(work_on_model, stride);
-  assert_true(count > 0 || stride > 1);
+  assert_true(sweep_failures(work_on_model, stride) > 0);
 }
 
 #define SWEEP_MODULE(use, ...)                                                                     \
   sweep_module(use, (const char *[]){"dtype", "f16", "cpu", "host", __VA_ARGS__})
+
+// The sample leaves the slowest to the build without sanitizers.
+static void skip_if_sampled_and_sanitized(void) {
+#ifdef __SANITIZE_ADDRESS__
+  if (stride > 1)
+    skip();
+#endif
+}
 
 static const char *format;
 
@@ -186,11 +193,13 @@ static void explaining(void **state) {
 
 static void diagnosing(void **state) {
   (void)state;
+  skip_if_sampled_and_sanitized();
   SWEEP_MODULE(diagnose, NULL);
 }
 
 static void tuning(void **state) {
   (void)state;
+  skip_if_sampled_and_sanitized();
   SWEEP_MODULE(tune, NULL);
 }
 
@@ -230,9 +239,6 @@ static void caching(void **state) {
 
 // ---- The runtime ----
 
-static const char *sample_path;
-static bool profiles;
-
 // A session that has failed for want of memory must still work.
 static ampc_status run_sample(ampc_session *session, int batch) {
   static SampleInputs inputs;
@@ -249,12 +255,12 @@ static ampc_status run_sample(ampc_session *session, int batch) {
   return AMPC_OK;
 }
 
-static ampc_status load_and_run(void) {
+static ampc_status load_and_run(const char *path, bool profiles) {
   ampc_program *program;
   ampc_session *session = NULL;
   ampc_session_options options = AMPC_SESSION_OPTIONS_INIT;
   options.profile = profiles;
-  ampc_status status = ampc_program_load(sample_path, &program);
+  ampc_status status = ampc_program_load(path, &program);
   if (status == AMPC_OK)
     status = ampc_session_create(program, &options, &session);
   for (int batch = 1; batch < 10 && status == AMPC_OK; batch += 8)
@@ -264,17 +270,13 @@ static ampc_status load_and_run(void) {
   return status;
 }
 
-static void sweep_sample(const char *path) {
-  sample_path = path;
-  for (int i = 0; i < 2; i++) {
-    profiles = i;
-    assert_true(sweep_failures(load_and_run, 1) >= 2);
-  }
+static ampc_status use_cpu(void) {
+  return load_and_run(AMPC_TEST_DIR "/artifacts/version-1.ampc", true);
 }
 
 static void running_on_the_cpu(void **state) {
   (void)state;
-  sweep_sample(AMPC_TEST_DIR "/artifacts/version-1.ampc");
+  assert_true(sweep_failures(use_cpu, 1) >= 20);
 }
 
 static ampc_program *compiled;
@@ -354,6 +356,7 @@ static void compiling_for_cuda(void **state) {
 
 static void compiling_with_nvrtc(void **state) {
   (void)state;
+  skip_if_sampled_and_sanitized();
   format = "ptx";
   SWEEP_MODULE(emit, "target", "cuda", "arch", "sm_90", NULL);
 }
@@ -363,9 +366,15 @@ static void assert_gpu_is_empty(void) {
   assert_true(sim_counter("live_modules") <= 2); // The runtime's own, and the scaler's.
 }
 
+static ampc_status use_gpu(void) {
+  const char *path = AMPC_TEST_DIR "/artifacts/version-1-cuda.ampc";
+  TRY(load_and_run(path, false));
+  return load_and_run(path, true);
+}
+
 static void running_on_a_gpu(void **state) {
   (void)state;
-  sweep_sample(AMPC_TEST_DIR "/artifacts/version-1-cuda.ampc");
+  assert_true(sweep_failures(use_gpu, 1) >= 20);
   assert_gpu_is_empty();
 }
 

@@ -156,14 +156,16 @@ static void spell_line(const Search *s, const Site *leader, Strings *patterns) {
 
 typedef struct {
   const Diagnosis *d;
-  Context cx;
+  Context *cx;
   Cure cure;
 } Attempt;
+
+static void clear_context(void *cx) { context_clear(cx); }
 
 static void run_attempt(void *data) {
   Attempt *a = data;
   double scale = a->d->settings.loss_scale;
-  Trial *trial = open_variant(a->d, &a->cx, a->cure.keep_f32);
+  Trial *trial = open_variant(a->d, a->cx, a->cure.keep_f32);
   Tensors results = trial_run(trial, a->d->inputs, scale);
   a->cure.judgement = judge(a->d, results, scale);
   a->cure.is_found = a->cure.judgement.is_sound;
@@ -186,8 +188,10 @@ static bool cures(Search *s) {
     if (d->trials == d->settings.max_trials)
       return !(s->is_cut_short = true);
     d->trials++;
-    ampc_status status = context_try(&attempt.cx, run_attempt, &attempt);
-    context_clear(&attempt.cx);
+    attempt.cx = NEW(d->cx, Context);
+    context_defer(d->cx, clear_context, attempt.cx); // The judge fails in the outer one.
+    ampc_status status = context_try(attempt.cx, run_attempt, &attempt);
+    context_clear(attempt.cx);
     // A wider operand may be an error, as in a matmul in a disabled region.
     fail_unless_ok(d->cx, status == AMPC_INVALID_INPUT ? AMPC_OK : status);
     outcome = *map_slot(d->cx, &s->outcomes, key.items, (size_t)key.count) =
