@@ -44,6 +44,15 @@ def _vector_norm(x: Tensor, order: Any = 2, dims: Any = None, *args: Any, **kwar
     return NotImplemented if is_right else reductions.vector_norm(x, order, dims, *args, **kwargs)
 
 
+def _unique_consecutive(
+    x: Tensor, inverse: bool = False, counts: bool = False, dim: Any = None
+) -> Any:
+    """PyTorch's miscounts a dimension that is named from the end."""
+    if dim is None or dim >= 0 or x.ndim == 0:
+        return NotImplemented
+    return torch.ops.aten.unique_consecutive.default(x, inverse, counts, dim % x.ndim)
+
+
 def _combinations(_: Any, x: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
     return indexing.combinations(x, r, with_replacement)
 
@@ -67,6 +76,7 @@ def register() -> None:
     for layer in (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu):
         _torch.wrap_fake_composite(layer.input, _recurrent)
     _torch.retype_fake_result(aten.linalg_pinv.atol_rtol_tensor, _matmul_type)
+    _torch.add_fake_kernel(aten.unique_consecutive.default, _unique_consecutive)
     _torch.wrap_fake_composite(aten.combinations.default, _combinations)
     for gradient in (aten._softmax_backward_data, aten._log_softmax_backward_data):
         _torch.retype_fake_result(gradient.default, _softmax_gradient_type)

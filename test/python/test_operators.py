@@ -71,6 +71,14 @@ def test_gradients_at_corners():
     assert_same(*((z, gradients(z, [x, y])) for z in results))
 
 
+@pytest.mark.filterwarnings("ignore::ampc.FallbackWarning")
+def test_ops_whose_fake_kernels_are_wrong():
+    def function(x):
+        return torch.linalg.pinv(x), x[0].unique_consecutive(dim=-1), torch.combinations(x[1])
+
+    check(function, whole_numbers(3, 5), dtype=BF16, fallback=True)
+
+
 def with_special_values(*shape):
     x = whole_numbers(*shape)
     return x.masked_fill(x == 3, NAN).masked_fill(x == -3, -INF).masked_fill(x == 2, INF)
@@ -111,6 +119,7 @@ def resized(x):
 BEYOND_THE_DATABASE = {
     "top_of_long_rows": (top_values, lambda: [with_special_values(2, 211) * torch.rand(211)]),
     "sort": (lambda x: x.sort(dim=0, stable=True), lambda: [with_special_values(67, 3)]),
+    "long_sort": (lambda x: x.sort(stable=True), lambda: [leaf(8000, dtype=BF16)]),
     "running_extremes": (lambda x: (x.cummax(0), x.cummin(0)), lambda: [with_special_values(9, 7)]),
     "logcumsumexp": (lambda x: x.logcumsumexp(0), lambda: [with_special_values(5, 9)]),
     "erfinv": (torch.erfinv, lambda: [torch.tensor([0, 1e-30, -0.3, 0.9999999, 1, -1, 2, NAN])]),
@@ -139,7 +148,7 @@ BEYOND_THE_DATABASE = {
 }
 
 
-@pytest.mark.sweep(every=8)
+@pytest.mark.sweep(every=9)
 @pytest.mark.filterwarnings("ignore:.*is deprecated")
 @pytest.mark.usefixtures("with_gradients")
 @pytest.mark.parametrize("name", BEYOND_THE_DATABASE)

@@ -92,7 +92,9 @@ def _running(
 
 
 @decomposes("cumprod")
-def cumprod(x: Tensor, dim: int, *, dtype: torch.dtype | None) -> Tensor:
+def cumprod(x: Tensor, dim: int, *, dtype: torch.dtype | None) -> Any:
+    if x.ndim and not isinstance(x.shape[dim], int):  # PyTorch's is quadratic, but needs no guard.
+        return NotImplemented
     dtype = dtype or (x.dtype if x.is_floating_point() else torch.int64)
     wide = x.to(dtype).double() if dtype.is_floating_point else x.to(dtype)
     return _running(lambda a, b: [a * b], dim, wide)[0].to(dtype, copy=True)

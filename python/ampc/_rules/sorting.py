@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ampc import _torch
 from ampc._builder import Builder
 from ampc._ir import Value
 from ampc._rules.table import rule
@@ -38,7 +39,7 @@ def _is_less(b: Builder, x: Value, y: Value) -> Value:
 def argsort(b: Builder, out: Tensor, x: Value, *args: Any, **options: Any) -> Value:
     """It is stable, as a key's first position breaks ties."""
     dim, descending = args or (options["dim"], options["descending"])
-    if x.rank == 0 or out.numel() == 0 or x.shape[dim] == 1:
+    if x.rank == 0 or _torch.known(out.numel() == 0) or x.shape[dim] == 1:
         return b.full(0, out.shape, torch.int64)
     dim, size, stages = dim % x.rank, x.shape[dim], 1
     while 2**stages < size:  # A symbolic size is compiled again each time that it doubles.
