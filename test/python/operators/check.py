@@ -1,5 +1,6 @@
 """Checks one op: its results, arguments and gradients, against eager autocast and float64."""
 
+import math
 import re
 import time
 import warnings
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 import ampc
+from bench.accuracy import relative_error
 from operators import samples
 from support import F32, F64, assert_accurate, autocast, compiled, duplicate, tracked
 
@@ -191,10 +193,21 @@ def _joined(*parts):
     return torch.cat([x.flatten() for x in parts]) if isinstance(parts[0], Tensor) else parts[0]
 
 
+def _baseline(got, eager, exact):
+    """An infinite error of eager's bounds nothing, so a result that differs must be exact."""
+    tensors = got, eager, exact
+    if not all(isinstance(x, Tensor) and x.is_floating_point() for x in tensors):
+        return eager
+    if got.shape == eager.shape == exact.shape and math.isinf(relative_error(eager, exact)):
+        return eager if torch.equal(got.nan_to_num(), eager.nan_to_num()) else exact.to(eager.dtype)
+    return eager
+
+
 def _difference(got, eager, exact):
     for part in got:
         try:
-            assert_accurate(got[part], eager[part], exact[part])
+            baseline = tree_map(_baseline, got[part], eager[part], exact[part])
+            assert_accurate(got[part], baseline, exact[part])
         except (AssertionError, ValueError) as error:
             types = [[getattr(x, "dtype", x) for x in y[part]] for y in (got, eager)]
             detail = f" (types {types[0]}, eager {types[1]})" if types[0] != types[1] else ""
@@ -202,9 +215,9 @@ def _difference(got, eager, exact):
     return None
 
 
-def _is_real(op, call):
+def _is_real(op, call, low):
     tensors = call.tensors()
-    with autocast(torch.bfloat16 if call.dtype == F32 else None):
+    with autocast(low):
         results = _applying(op, [call])([[_copy(x, False) for x in tensors]])
     tensors += [x for x in tree_leaves(results) if isinstance(x, Tensor)]
     return all(x.layout == torch.strided and not x.is_complex() for x in tensors)
@@ -221,7 +234,7 @@ def check(name, settings):
         )
         outcome.calls = len(calls)
         if calls:
-            outcome.is_real = _is_real(op, calls[0])
+            outcome.is_real = _is_real(op, calls[0], low)
             checker.check(calls)
     outcome.seconds = round(time.process_time() - start, 2)
     return outcome

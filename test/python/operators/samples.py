@@ -15,7 +15,8 @@ database.wrapper_set_seed = lambda function, *args, **kwargs: function(*args, **
 OPS = {op.full_name: op for op in database.op_db}
 
 # PyTorch leaves open which of several equal elements these choose, so they are given none.
-_CHOOSE_AMONG_TIES = ("topk", "kthvalue")
+_CHOOSE_AMONG_TIES = ("topk", "kthvalue", "sort", "argsort", "msort")
+_DISTINCT_IN_16_BITS = 512
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def _draw(op, dtype, seed):
     has_gradient = op.supports_autograd and (dtype.is_floating_point or dtype.is_complex)
     for index, sample in enumerate(op.sample_inputs_func(op, "cpu", dtype, has_gradient)):
         first = sample.input
-        if op.name in _CHOOSE_AMONG_TIES:
+        if op.name in _CHOOSE_AMONG_TIES and not sample.kwargs.get("stable"):
             distinct = torch.randperm(first.numel()).view(first.shape) - first.numel() // 2
             first = distinct.to(dtype).requires_grad_(has_gradient)
         yield Call(index, dtype, dtype, has_gradient, (first, *sample.args), sample.kwargs)
@@ -114,7 +115,10 @@ def choose(op, count, low, seed, eager_accepts):
         if drawn_as not in pools:
             pools[drawn_as] = _most_varied_first(_draw(op, drawn_as, seed), seed)
         for sample in itertools.islice(pools[drawn_as], 1):
-            ways = itertools.product((dtype, drawn_as), (is_tracked, False))
+            would_tie = (
+                op.name in _CHOOSE_AMONG_TIES and sample.args[0].numel() > _DISTINCT_IN_16_BITS
+            )
+            ways = itertools.product((dtype, drawn_as)[would_tie:], (is_tracked, False))
             calls = (_converted(sample, *x) for x in ways if x[0] in (drawn_as, low))
             if call := next(filter(eager_accepts, calls), None):
                 chosen[str(call)] = call
