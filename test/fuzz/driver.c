@@ -8,12 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-// NOLINTBEGIN(readability-identifier-naming)
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
 size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t size, size_t capacity, unsigned seed);
 size_t LLVMFuzzerMutate(uint8_t *bytes, size_t size, size_t capacity);
-// NOLINTEND(readability-identifier-naming)
 
 static const FuzzTarget *target;
 static unsigned long accepted;

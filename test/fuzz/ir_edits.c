@@ -63,7 +63,7 @@ static bool is_in_name(char c) { return isalnum((unsigned char)c) || c == '_' ||
 
 // The token that starts at `at`. Its length is 0 if it is of no kind that is edited.
 static Token token_at(const Editor *e, size_t at) {
-  char first = e->text[at], before = at ? e->text[at - 1] : ' ';
+  char first = e->text[at], before = (char)(at ? e->text[at - 1] : ' ');
   size_t end = at + 1;
   if (isdigit((unsigned char)first) && (before == 'x' || !is_in_name(before)) && before != '%') {
     while (end < e->size && isdigit((unsigned char)e->text[end]))

@@ -105,8 +105,9 @@ ExitStatus read_weights(Pool *pool, const char *input, const char *path, ampc_mo
   if (!path || (status != EXIT_OK && access(path, F_OK) != 0))
     report_note(input_name(input),
                 "it needs weights such as '%s'; name their safetensors file with --weights", name);
-  if (status == EXIT_OK)
-    sort_arrays(weights);
+  if (!path || status != EXIT_OK)
+    return status;
+  sort_arrays(weights);
   for (size_t i = 1; name && status == EXIT_OK; name = ampc_module_weight_name(module, i++)) {
     const Array *weight = find_sorted_array(weights, name);
     if (!weight)
