@@ -25,8 +25,8 @@ PAGES = {path.stem: path.read_text() for path in (ROOT / "README.md", *ROOT.glob
 
 # The others develop or install ampc, or measure it.
 COMMANDS = ("ampc ", "python -c ", "cc -shared ")
-# These need a real GPU, or a trainer that test_frameworks.py has.
-ONLY_PARSED = (".cuda()", "Trainer(")
+# These need a real GPU, a trainer or a language model.
+ONLY_PARSED = (".cuda()", "Trainer(", ".generate(")
 
 
 def blocks(page, *languages):
@@ -108,7 +108,8 @@ def set_up(page):
     scope = {"torch": torch, "F": F, "ampc": ampc, "ctypes": ctypes}
     scope |= {"load_file": load_file, "save_file": save_file, "criterion": F.cross_entropy}
     scope |= {"model": model, "x": x, "inputs": x, "images": x, "mask": x.clone(), "ids": x}
-    scope |= {"y": labels, "labels": labels, "batches": [x if page == "tune" else (x, labels)]}
+    batch = x if "ampc.tune(model, batches" in PAGES[page] else (x, labels)
+    scope |= {"y": labels, "labels": labels, "batches": [batch]}
     scope |= {"optimizer": torch.optim.SGD(model.parameters()), "scaler": ampc.GradScaler("cpu")}
     if page == "ahead-of-time":
         scope |= {"model": Tagger(4, 4), "ids": x.long()}

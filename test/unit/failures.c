@@ -126,7 +126,8 @@ static void assert_reported(ampc_status status) {
   if (failed_with == ENOMEM && status == AMPC_OUT_OF_MEMORY) {
     assert_error_holds("out of memory");
   } else {
-    assert_error_holds(strerror(failed_with));
+    const char *reason = strerror(failed_with);
+    assert_error_holds(reason);
     assert_int_equal(status, AMPC_IO_FAILED);
   }
 }
