@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
+from unittest import mock
 
 import sympy
 import torch
@@ -19,6 +20,7 @@ import torch._dynamo
 import torch._guards
 from torch import Tensor, fx
 from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo import variables
 from torch._dynamo.eval_frame import OptimizeContext
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables.ctx_manager import AutocastModeVariable
@@ -443,11 +445,30 @@ def after_backward(callback: Callable[[], None]) -> None:
 
 def without_logging() -> AbstractContextManager[Any]:
     """Has Dynamo drop the calls of loggers, which would break the graph."""
-    levels = "debug", "info", "warning", "error", "critical", "log"
-    # Libraries add methods of their own, such as `warning_once`.
-    methods = {x for name, x in vars(logging.Logger).items() if name.startswith(levels)}
-    ignored = torch._dynamo.config.ignore_logging_functions | methods
-    return torch._dynamo.config.patch(ignore_logging_functions=ignored)  # type: ignore[no-any-return]
+
+    def call_method(*_: Any) -> Any:
+        return variables.ConstantVariable.create(None)
+
+    return mock.patch.object(variables.misc.LoggingLoggerVariable, "call_method", call_method)
+
+
+def listing_attributes() -> AbstractContextManager[Any]:
+    """Lets the Dynamo of PyTorch 2.11 trace `x.__dict__.keys()`, as later ones do."""
+    if torch.__version__ >= "2.13":
+        return contextlib.nullcontext()
+    original: Any = variables.GetAttrVariable.call_method
+
+    def call_method(self: Any, tx: Any, name: str, *args: Any) -> Any:
+        is_object = isinstance(self.obj, variables.UserDefinedObjectVariable)
+        if not is_object or (self.name, name) != ("__dict__", "keys"):
+            return original(self, tx, name, *args)
+        assigned = tx.output.side_effects.store_attr_mutations.get(self.obj, {})
+        keys = [
+            x for x in vars(self.obj.value) | assigned if self.obj.has_key_in_generic_dict(tx, x)
+        ]
+        return variables.TupleVariable(list(map(variables.ConstantVariable.create, keys)))
+
+    return mock.patch.object(variables.GetAttrVariable, "call_method", call_method)
 
 
 def uncompiled(model: Any) -> Any:

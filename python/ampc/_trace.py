@@ -153,6 +153,7 @@ def trace(
                 torch.backends.nnpack.flags(False),
                 _torch.lines_on_regions(),
                 _torch.without_logging(),
+                _torch.listing_attributes(),
             ):
                 compiled(example.model, tensors, args, kwargs, example.loss)
         except _Finished:

@@ -169,6 +169,8 @@ def test_lists_hold_exactly_the_ops_with_autocast_kernels(device, low):
             if not full_name.startswith("aten::") or full_name == "aten::_cudnn_rnn":
                 continue
             name, _, overload = full_name.removeprefix("aten::").partition(".")
+            if "dimname" in overload.lower() or overload.startswith("names_"):
+                continue  # For the named tensors of PyTorch 2.11, which Dynamo does not trace.
             classes = found[name]
             key = f"Autocast{device.upper()}"
             if torch._C._dispatch_has_kernel_for_dispatch_key(full_name, key):
@@ -183,7 +185,9 @@ def test_lists_hold_exactly_the_ops_with_autocast_kernels(device, low):
             ampc_classes([name], device, low)
     ours = ampc_classes([name for name in found if name not in banned], device, low)
     differing = {k: (v, found[k]) for k, v in ours.items() if {v} != (found[k] or {"none"})}
-    assert not differing
+    # The lists are those of the latest release; docs/install.md has what that means for 2.11.
+    is_unlisted = device == "cuda" and torch.__version__ < "2.12"
+    assert differing == ({"rms_norm": ("fp32", set())} if is_unlisted else {})
 
 
 # ---- Result types ----
