@@ -75,6 +75,10 @@ const Expr *expr_max(Context *cx, const Expr *a, const Expr *b);
 const Expr *expr_offset(Context *cx, const Expr *a, int64_t b);
 const Expr *expr_scale(Context *cx, const Expr *a, int64_t b);
 const Expr *expr_ceil_div(Context *cx, const Expr *a, int64_t b);
+
+// Where one of `parts` nearly equal parts ends, counting from 1. All but the last end at a
+// multiple.
+const Expr *expr_part_end(Context *cx, const Expr *size, int part, int parts, int64_t multiple);
 const Expr *expr_product(Context *cx, const Expr *const *factors, int count);
 
 const Expr *expr_of_atom(Context *cx, const Atom *atom);

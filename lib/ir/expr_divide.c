@@ -197,6 +197,13 @@ const Expr *expr_mod(Context *cx, const Expr *a, const Expr *b) {
   return expr_sub(cx, a, expr_mul(cx, expr_div(cx, a, b), b));
 }
 
+const Expr *expr_part_end(Context *cx, const Expr *size, int part, int parts, int64_t multiple) {
+  if (part == parts)
+    return size;
+  const Expr *steps = expr_div(cx, expr_scale(cx, size, part), expr_int(cx, parts * multiple));
+  return expr_scale(cx, steps, multiple);
+}
+
 const Expr *expr_ceil_div(Context *cx, const Expr *a, int64_t b) {
   return expr_div(cx, expr_offset(cx, a, b - 1), expr_int(cx, b));
 }

@@ -94,11 +94,9 @@ static Value *sum_batch_of_runs(Builder *b, const Node *node) {
 static Value *add_runs_in_turn(Builder *b, const Node *node, int runs) {
   Context *cx = b->graph->cx;
   const Expr *depth = depth_of(node), *first = expr_int(cx, 0);
-  const Expr *divisor = expr_int(cx, (int64_t)runs * RUN_ALIGNMENT);
   Value *sum = NULL;
   for (int run = 1; run <= runs; run++) {
-    const Expr *steps = expr_div(cx, expr_scale(cx, depth, run), divisor);
-    const Expr *end = run < runs ? expr_scale(cx, steps, RUN_ALIGNMENT) : depth;
+    const Expr *end = expr_part_end(cx, depth, run, runs, RUN_ALIGNMENT);
     Value *product =
         partial_product(b, node, part_of_depth(b, node, first, expr_sub(cx, end, first)));
     sum = sum ? build_binary(b, OP_ADD, sum, product) : product;

@@ -6,6 +6,7 @@
 #include "ir/builder.h"
 
 void pass_autocast(Graph *graph);
+void pass_causal_bands(Graph *graph);
 void pass_hoist_casts(Graph *graph);
 void pass_libraries(Graph *graph);
 void pass_decompose(Graph *graph);

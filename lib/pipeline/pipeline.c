@@ -10,6 +10,7 @@
 
 static const Pass pipeline[] = {
     {"autocast", "Give each op its type and insert the casts", pass_autocast, false},
+    {"causal-bands", "Cut long causal attention into bands, for the CPU", pass_causal_bands, false},
     {"train-step", "With --train: add the backward and the optimizer", pass_train_step, false},
     {"autodiff", "Add the gradients of the arguments that need them", pass_autodiff, false},
     {"hoist-casts", "Move casts to where the fewest bytes travel", pass_hoist_casts, true},
@@ -80,7 +81,7 @@ void prepare_for_pass(Graph *graph, const char *name) {
 
 void run_pass(Graph *graph, const Pass *pass) {
   prepare_for_pass(graph, pass->name);
-  if (pass->run != pass_autocast && pass->run != pass_train_step && pass->run != pass_autodiff)
+  if (pass > find_pass("autodiff")) // It comes later in the table.
     drop_gradient_marks(graph);
   if (pass->is_local)
     run_on_bodies(graph, pass->run);

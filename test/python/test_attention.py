@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from ampc import _inspect
-from support import AVX2, BF16, F16, Trial, leaf
+from support import AVX2, BF16, F16, Trial, compiled, leaf
 
 pytestmark = pytest.mark.usefixtures("with_gradients")
 
@@ -53,6 +53,31 @@ def test_forward_and_backward_are_one_chain_each(function, queries, dtype, optio
     with _inspect.record() as graphs:
         Trial(function, **options).check(*operands(4, queries, 37), dtype=dtype)
     assert chains_in(graphs[0]) == [1, 1]
+
+
+def causal(q, k, v, _):
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
+@pytest.mark.sweep(every=2)
+@pytest.mark.parametrize("lengths", [[790], [800, 101, 2]], ids=["static", "dynamic"])
+def test_long_causal_attention_goes_in_bands(lengths):
+    trial = Trial(causal, dynamic=len(lengths) > 1)
+    with _inspect.record() as graphs:
+        for n in lengths:
+            trial.check(leaf(4, n, 8), leaf(4, n, 8), leaf(4, n, 6), None, dtype=BF16)
+    (graph,) = graphs
+    assert graph.after("autocast", "causal-bands").count("amp.scaled_dot_product_attention") == 3
+
+
+def test_bands_drop_the_weights_that_whole_attention_would():
+    """A mask in place of `is_causal` keeps it whole. Both draw the same random numbers."""
+    q, k, v, mask = *torch.randn(3, 1, 780, 4), torch.ones(780, 780, dtype=torch.bool).tril()
+    results = []
+    for arguments in ((None, 0.5, True), (mask, 0.5, False)):
+        torch.manual_seed(0)
+        results.append(compiled(lambda *x: F.scaled_dot_product_attention(*x))(q, k, v, *arguments))
+    torch.testing.assert_close(*results)
 
 
 def test_one_chain_serves_every_size():
