@@ -13,7 +13,8 @@ class Died:
         self.cause = cause
 
 
-def _serve(function, connection, cpu_seconds):
+def _serve(function, connection, parents_end, cpu_seconds):
+    parents_end.close()  # So that a parent that is killed leaves no worker waiting.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its workers.
     while True:
         item = connection.recv()
@@ -40,7 +41,7 @@ def run(function, items, *, jobs, cpu_seconds):
 
     def start():
         ours, theirs = context.Pipe()
-        processes[ours] = context.Process(target=_serve, args=(function, theirs, cpu_seconds))
+        processes[ours] = context.Process(target=_serve, args=(function, theirs, ours, cpu_seconds))
         processes[ours].start()
         theirs.close()
         return ours
