@@ -87,6 +87,9 @@ const Expr *expr_max(Context *cx, const Expr *a, const Expr *b) {
 
 // ---- Division ----
 
+// Long division takes quadratic time, so a longer polynomial stays under its division sign.
+enum { MAX_DIVIDED_TERMS = 128 };
+
 // The factors that `a` shares with `b`, or those it does not, with a coefficient of 1.
 static Term select_factors(Context *cx, Term a, Term b, bool shared) {
   const Atom **kept = NEW_ARRAY(cx, const Atom *, a.degree);
@@ -119,7 +122,7 @@ static Term common_factor(Context *cx, Term a, Term b) {
 static const Expr *divide_terms(Context *cx, const Expr **a, const Expr *b) {
   const Expr *quotient = expr_int(cx, 0);
   Term leading = b->terms[0];
-  for (int t = 0; t < (*a)->term_count; t++) {
+  for (int t = 0; t < (*a)->term_count && (*a)->term_count <= MAX_DIVIDED_TERMS; t++) {
     Term term = (*a)->terms[t];
     if (term.coefficient % leading.coefficient || term.degree < leading.degree)
       continue;
@@ -148,14 +151,17 @@ static const Expr *divide_remainder(Context *cx, const Expr *a, const Expr *b) {
     return expr_int(cx, 0);
 
   // (4i + j) / 8 is i / 2 if j < 4.
+  Map tried = {0};
   for (int t = 0; b->term_count == 1 && t < a->term_count; t++) {
     const Expr *common = expr_of_term(cx, common_factor(cx, a->terms[t], b->terms[0]));
-    if (expr_is(common, 1) || !is_non_negative(cx, common))
+    if (expr_is(common, 1) || !is_non_negative(cx, common) ||
+        map_find(&tried, &common->id, sizeof common->id))
       continue;
     const Expr *rest = a;
     const Expr *multiples = divide_terms(cx, &rest, common);
     if (expr_is(rest, 0) || is_below(cx, rest, common))
       return expr_div(cx, multiples, expr_exact_div(cx, b, common));
+    *map_slot(cx, &tried, &common->id, sizeof common->id) = (void *)common;
   }
 
   // (x / 2 + 1) / 4 is (x + 2) / 8.

@@ -185,6 +185,20 @@ CONTEXT_TEST(a_split_index_joins_up_again) {
 
 static void overflow(void *cx) { expr_scale(cx, expr_int(cx, INT64_MAX / 2), 3); }
 
+// Each step of a division leaves an expression, so their number measures the work.
+CONTEXT_TEST(dividing_a_long_polynomial_takes_few_steps) {
+  const int64_t values[] = {2, 3, 1};
+  const Expr *n = expr_symbol(cx, 0, "n", 0), *sum = expr_offset(cx, n, 1);
+  sum = expr_add(cx, expr_add(cx, sum, expr_symbol(cx, 1, "m", 0)), expr_symbol(cx, 2, "k", 0));
+  const Expr *power = expr_int(cx, 1);
+  for (int i = 0; i < 12; i++)
+    power = expr_mul(cx, power, sum);
+  size_t before = cx->exprs.count;
+  const Expr *quotient = expr_div(cx, power, expr_scale(cx, n, 35));
+  assert_true(cx->exprs.count - before < (size_t)power->term_count);
+  assert_int_equal(expr_evaluate(cx, quotient, values), INT64_C(13841287201) / 70); // 7^12
+}
+
 CONTEXT_TEST(overflow_is_an_error) {
   assert_int_equal(context_try(cx, overflow, cx), AMPC_INVALID_INPUT);
   assert_error_holds("does not fit in 64 bits");
@@ -197,6 +211,7 @@ int test_expr(void) {
       cmocka_unit_test(what_is_proved_holds),
       cmocka_unit_test(exact_division_undoes_multiplication),
       cmocka_unit_test(a_split_index_joins_up_again),
+      cmocka_unit_test(dividing_a_long_polynomial_takes_few_steps),
       cmocka_unit_test(overflow_is_an_error),
   };
   return cmocka_run_group_tests_name("expr", tests, NULL, NULL);
