@@ -93,7 +93,13 @@ def _limit(b: Builder, name: str, x: Value, limit: Operand, inside: str) -> Valu
 
 @rule("clamp clip")
 def clamp(b: Builder, out: Tensor, x: Value, low: Operand = None, high: Operand = None) -> Value:
-    return _limit(b, "minimum", _limit(b, "maximum", x, low, "ge"), high, "le")
+    if torch.__version__ < "2.16":
+        return _limit(b, "minimum", _limit(b, "maximum", x, low, "ge"), high, "le")
+    # Since then, a tie with a number has no slope, and one with a tensor is shared.
+    for name, limit, inside in (("maximum", low, "gt"), ("minimum", high, "lt")):
+        is_tensor = isinstance(limit, Value) and not limit.is_number
+        x = b.map(name, x, limit) if is_tensor else _limit(b, name, x, limit, inside)
+    return x
 
 
 rule("clamp_min")(clamp)
