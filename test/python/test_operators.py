@@ -63,7 +63,8 @@ def test_interpolation_keeps_infinities():
 @pytest.mark.usefixtures("with_gradients")
 def test_gradients_at_corners():
     def function(x, y):
-        return torch.cdist(x, x.detach().flip(0) * 2, INF), y.logit()
+        blind = torch.ops.aten._safe_softmax(x - INF, 1)
+        return torch.cdist(x, x.detach().flip(0) * 2, INF), y.logit(), blind
 
     x = torch.tensor([[1.0, -1.0, 0.5], [0.0, 0.0, 0.0]], requires_grad=True)
     y = torch.tensor([0.0, 1.0, 0.5, 0.0, -1.0, 2.0], requires_grad=True)

@@ -115,6 +115,12 @@ def logsumexp(x: Tensor, dims: Any, keepdim: bool) -> Any:
     return total.log() + peak.view(total.shape)
 
 
+@decomposes("_safe_softmax", tracked=True)
+def safe_softmax(x: Tensor, dim: int, dtype: Any) -> Tensor:
+    is_blind = (x == -math.inf).all(dim, True)
+    return x.masked_fill(is_blind, 0).softmax(dim, dtype).masked_fill(is_blind, 0)
+
+
 def _register_extreme(name: str) -> None:
     @decomposes(f"{name}.dim", tracked=True)
     def first(x: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:

@@ -193,21 +193,26 @@ def _joined(*parts):
     return torch.cat([x.flatten() for x in parts]) if isinstance(parts[0], Tensor) else parts[0]
 
 
-def _baseline(got, eager, exact):
-    """An infinite error of eager's bounds nothing, so a result that differs must be exact."""
+def _references_for(got, eager, exact):
+    """An infinite error of eager's would bound nothing, so it is taken out of the references."""
     tensors = got, eager, exact
     if not all(isinstance(x, Tensor) and x.is_floating_point() for x in tensors):
-        return eager
-    if got.shape == eager.shape == exact.shape and math.isinf(relative_error(eager, exact)):
-        return eager if torch.equal(got.nan_to_num(), eager.nan_to_num()) else exact.to(eager.dtype)
-    return eager
+        return eager, exact
+    if not got.shape == eager.shape == exact.shape:
+        return eager, exact
+    exact = torch.where(eager.isinf() & (got == eager), eager.to(exact.dtype), exact)
+    is_same = torch.equal(got.nan_to_num(), eager.nan_to_num())
+    if not is_same and math.isinf(relative_error(eager, exact)):
+        return exact.to(eager.dtype), exact
+    return eager, exact
 
 
 def _difference(got, eager, exact):
     for part in got:
         try:
-            baseline = tree_map(_baseline, got[part], eager[part], exact[part])
-            assert_accurate(got[part], baseline, exact[part])
+            leaves = zip(*(tree_leaves(x[part]) for x in (got, eager, exact)), strict=True)
+            pairs = [_references_for(*x) for x in leaves]
+            assert_accurate(got[part], [x for x, _ in pairs], [x for _, x in pairs])
         except (AssertionError, ValueError) as error:
             types = [[getattr(x, "dtype", x) for x in y[part]] for y in (got, eager)]
             detail = f" (types {types[0]}, eager {types[1]})" if types[0] != types[1] else ""
