@@ -73,10 +73,11 @@ def test_long_causal_attention_goes_in_bands(lengths):
 def test_bands_drop_the_weights_that_whole_attention_would():
     """A mask in place of `is_causal` keeps it whole. Both draw the same random numbers."""
     q, k, v, mask = *torch.randn(3, 1, 780, 4), torch.ones(780, 780, dtype=torch.bool).tril()
+    attend = compiled(lambda m: F.scaled_dot_product_attention(q, k, v, m, 0.5, m is None))
     results = []
-    for arguments in ((None, 0.5, True), (mask, 0.5, False)):
+    for given in (None, mask):
         torch.manual_seed(0)
-        results.append(compiled(lambda *x: F.scaled_dot_product_attention(*x))(q, k, v, *arguments))
+        results.append(attend(given))
     torch.testing.assert_close(*results)
 
 
