@@ -15,8 +15,9 @@ class Skewed(nn.Linear):
     def forward(self, x):
         y = super().forward(x)
         y = y + (y - y.detach()) * (0.1 if torch.compiler.is_compiling() else 0.0)
+        values = torch.linalg.eigvalsh(x)
         torch._dynamo.graph_break()
-        return y, torch.linalg.eigvalsh(x)
+        return y, values
 
 
 @pytest.mark.parametrize("trains", [False, True])
