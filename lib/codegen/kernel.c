@@ -9,9 +9,8 @@ const Scalar *scalar_intern(Kernel *k, Scalar s) {
     key[6 + i] = 1 + s.operands[i]->id;
     s.axes |= s.operands[i]->axes;
   }
-  // A contraction gives each row its own sum, even where a broadcast makes some of them equal.
   if (scalar_is_reduction(&s))
-    s.axes = (s.axes | kernel_axes(k, ROLE_ROW)) & ~kernel_axes(k, ROLE_INNER);
+    s.axes &= ~kernel_axes(k, ROLE_INNER);
   else if (s.kind == SCALAR_PREFIX)
     s.axes |= kernel_axes(k, ROLE_INNER);
 
