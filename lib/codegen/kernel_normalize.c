@@ -145,21 +145,27 @@ static double stride_estimate(Context *cx, const Expr *index, int axis) {
   return stride && !expr_is(stride, 0) ? fabs(stride->estimate) : INFINITY;
 }
 
-static void assign_contraction_roles(Kernel *k) {
-  const Scalar *dot = kernel_dot(k);
+static int choose_column(Kernel *k, AxisSet candidates) {
   const Expr *stored = all_indices(k).items[0];
-  AxisSet left = dot ? dot->operands[0]->axes : 0, right = dot ? dot->operands[1]->axes : 0;
-  AxisSet outer = kernel_axes(k, ROLE_PARALLEL);
   int column = NO_AXIS;
-  FOR_EACH_AXIS (axis, outer & right & ~left)
+  FOR_EACH_AXIS (axis, candidates)
     if (column == NO_AXIS ||
         stride_estimate(k->cx, stored, axis) <= stride_estimate(k->cx, stored, column))
       column = axis;
   // Scattering the results costs less than leaving most of each vector empty.
-  FOR_EACH_AXIS (axis, outer & right & ~left)
-    if (k->axes.items[column].extent->estimate < FEW_COLUMNS &&
-        k->axes.items[axis].extent->estimate >= 2 * k->axes.items[column].extent->estimate)
+  FOR_EACH_AXIS (axis, candidates) {
+    double columns = kernel_volume(k, axis_bit(column))->estimate;
+    if (columns < FEW_COLUMNS && kernel_volume(k, axis_bit(axis))->estimate >= 2 * columns)
       column = axis;
+  }
+  return column;
+}
+
+static void assign_contraction_roles(Kernel *k) {
+  const Scalar *dot = kernel_dot(k);
+  AxisSet left = dot ? dot->operands[0]->axes : 0, right = dot ? dot->operands[1]->axes : 0;
+  AxisSet outer = kernel_axes(k, ROLE_PARALLEL);
+  int column = choose_column(k, outer & right & ~left);
   if (column == NO_AXIS || !(outer & ~right)) {
     k->kind = KERNEL_REDUCE; // Views have taken away the reuse that tiles need.
     return;

@@ -30,7 +30,7 @@ static Value *build_band(Builder *b, const Node *node, const Expr *first, const 
   Value *positions = build_iota(b, end);
   Value *queries = build_slice(b, positions, 0, first, expr_sub(cx, end, first));
   Value *is_seen = build_binary(b, OP_LE, positions, build_unsqueeze(b, queries, 1, 1));
-  if (operands.count == MASK)
+  if (operands.count <= MASK)
     PUSH(cx, operands, is_seen);
   else if (operands.items[MASK]->type.dtype == DTYPE_BOOL)
     operands.items[MASK] = build_binary(b, OP_BITWISE_AND, is_seen, operands.items[MASK]);

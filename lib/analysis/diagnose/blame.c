@@ -50,7 +50,7 @@ static Harm harm_of(const Search *s, const Probe *probe) {
 }
 
 static bool is_more_telling(Trail a, Trail b) {
-  return a.harm != b.harm ? a.harm > b.harm : a.root && a.root->index < b.root->index;
+  return a.harm != b.harm ? a.harm > b.harm : a.root && b.root && a.root->index < b.root->index;
 }
 
 static Trail find_trail(const Search *s, const Probe *probe) {
@@ -160,12 +160,13 @@ static Fault precision_fault(const Search *s, const Probe *end) {
 
 void find_fault(Diagnosis *d) {
   Search exact = {d, .is_exact = true}, mixed = {.d = d};
-  const Probe *end = follow_trails(&exact);
-  if (end) {
-    d->fault = exact_fault(&exact, end);
+  const Probe *exact_end = follow_trails(&exact);
+  const Probe *mixed_end = exact_end ? NULL : follow_trails(&mixed);
+  if (exact_end) {
+    d->fault = exact_fault(&exact, exact_end);
     d->verdict = d->fault.probe->argument ? VERDICT_BAD_DATA : VERDICT_FAILS_IN_F32;
-  } else if ((end = follow_trails(&mixed))) {
-    d->fault = precision_fault(&mixed, end);
+  } else if (mixed_end) {
+    d->fault = precision_fault(&mixed, mixed_end);
     d->verdict = VERDICT_PRECISION;
   }
   if (d->fault.consequence == d->fault.probe)
