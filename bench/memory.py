@@ -69,7 +69,8 @@ def saved_bytes(forward: Callable[[], object]) -> int:
         saved.append(x)
         return x.detach()
 
-    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda x: x):
+    pack = torch.compiler.disable(note)  # It runs inside a compiled model, but is no part of it.
+    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(pack, lambda x: x):
         forward()
     sizes = {x.untyped_storage().data_ptr(): x.untyped_storage().nbytes() for x in saved}
     for x in saved:
