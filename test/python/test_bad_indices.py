@@ -15,6 +15,8 @@ INDEXED = {
     "gather": lambda x, i: x.gather(1, i[:, None]),
     "scatter": lambda x, i: x.scatter(1, i[:, None], 1.0),
     "index_add": lambda x, i: x.index_add(0, i, x),
+    "scatter_reduce": lambda x, i: x.scatter_reduce(0, i[:, None], x, "mean"),
+    "embedding_bag": lambda x, i: F.embedding_bag(i.view(2, 2), x),
     "one_hot": lambda x, i: F.one_hot(i, 4),
     "nll_loss": lambda x, i: F.cross_entropy(x, i, reduction="none"),
 }
