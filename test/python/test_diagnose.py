@@ -118,7 +118,8 @@ def test_overflow_in_attention_scores() -> None:
     report = ampc.diagnose(model, *inputs, options=F16)
     fault = check_fault(report, Attention, kind="overflow", op="matmul", module="layers.1")
     q, k, _ = model.layers[1].qkv(model.layers[0](*inputs)).detach().chunk(3, -1)
-    assert (fault["min"], fault["max"]) == pytest.approx((q @ k.mT).aminmax(), rel=1e-4)
+    extremes = [float(x) for x in (q @ k.mT).aminmax()]
+    assert [fault["min"], fault["max"]] == pytest.approx(extremes, rel=1e-4)
     assert report.keep_f32 == [f"test_diagnose.py:{fault['line']} in layers.1"]
     check_cure(report, model, *inputs)
 

@@ -143,6 +143,8 @@ def test_compiler_exports_nothing_of_llvm(prefix):
         "lib/numerics/check.h",
         "lib/api/policy.h",
         "lib/api/training.h",
+        "lib/module/analysis.h",
+        "lib/module/interrupt.h",
     ]
     assert exported(prefix / "lib/libampc.so") == declared(*headers)
 
