@@ -51,13 +51,22 @@ static void hoist_invariants(Emitter *e, const Walk *walk) {
 
 // ---- The vector axis ----
 
-static Loop begin_blocks(Emitter *e, const Walk *walk) {
+static bool is_ragged(Emitter *e, const Nest *nest) {
+  return !expr_exact_div(e->cx, e->k->axes.items[nest->vector].extent,
+                         expr_int(e->cx, nest->lanes));
+}
+
+static Span slots_of(Emitter *e, const Nest *nest) {
+  Ref lanes = count(e, nest->lanes), extent = extent_of(e, nest->vector);
+  if (!nest->blocks.first)
+    return (Span){count(e, 0), extent};
+  return (Span){times(e, nest->blocks.first, lanes),
+                least(e, times(e, nest->blocks.end, lanes), extent)};
+}
+
+static Loop begin_slots(Emitter *e, const Walk *walk, Span slots, bool may_move_back) {
   const Nest *nest = walk->nest;
   Ref lanes = count(e, nest->lanes), extent = extent_of(e, nest->vector);
-  Span slots = {count(e, 0), extent};
-  if (nest->blocks.first)
-    slots = (Span){times(e, nest->blocks.first, lanes),
-                   least(e, times(e, nest->blocks.end, lanes), extent)};
   Loop loop = begin_loop(e, slots.first, slots.end, lanes);
 
   Scope *scope = &e->scope;
@@ -66,7 +75,7 @@ static Loop begin_blocks(Emitter *e, const Walk *walk) {
   scope->slot = loop.index;
   Ref first = loop.index, numbers = lane_numbers(e->m->i32, nest->lanes);
   // Both versions move the last block back, so that they put each point in the same slot.
-  if (!expr_exact_div(e->cx, e->k->axes.items[nest->vector].extent, expr_int(e->cx, nest->lanes))) {
+  if (may_move_back) {
     Ref last = minus(e, extent, lanes);
     first = least(e, first, walk->is_masked ? greatest(e, last, count(e, 0)) : last);
     Ref repeated = emit_cast(e, LLVMTrunc, minus(e, loop.index, first), e->m->i32);
@@ -79,6 +88,29 @@ static Loop begin_blocks(Emitter *e, const Walk *walk) {
   }
   bind_axis(e, nest->vector, first);
   return loop;
+}
+
+static Loop begin_blocks(Emitter *e, const Walk *walk) {
+  return begin_slots(e, walk, slots_of(e, walk->nest), is_ragged(e, walk->nest));
+}
+
+static void emit_slots(Emitter *e, const Walk *walk, Span slots, bool may_move_back) {
+  Scope outer = enter_scope(e);
+  Loop blocks = begin_slots(e, walk, slots, may_move_back);
+  walk->nest->body(e, walk->nest->data);
+  end_loop(e, blocks);
+  e->scope = outer;
+}
+
+static void emit_blocks(Emitter *e, const Walk *walk) {
+  const Nest *nest = walk->nest;
+  Span slots = slots_of(e, nest);
+  if (nest->peels_last && is_ragged(e, nest) && !walk->is_masked) {
+    Ref lanes = count(e, nest->lanes), last = times(e, over(e, slots.end, lanes), lanes);
+    emit_slots(e, walk, (Span){slots.first, last}, false);
+    slots.first = last;
+  }
+  emit_slots(e, walk, slots, is_ragged(e, nest));
 }
 
 // ---- Transposing ----
@@ -182,9 +214,7 @@ static void emit_whole_axes(Emitter *e, const Walk *walk, AxisSet axes) {
     emit_axis(e, walk, axis, (Span){count(e, 0), extent_of(e, axis)}, axes & ~axis_bit(axis));
   } else if (walk->nest->vector != NO_AXIS && !walk->nest->blocks_first) {
     hoist_invariants(e, walk);
-    Loop blocks = begin_blocks(e, walk);
-    walk->nest->body(e, walk->nest->data);
-    end_loop(e, blocks);
+    emit_blocks(e, walk);
   } else {
     walk->nest->body(e, walk->nest->data);
   }

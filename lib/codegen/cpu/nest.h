@@ -1,7 +1,7 @@
 // Loops over a kernel's axes. Every kind of kernel is built from these nests.
 //
 // The vector axis goes in blocks of `lanes`. The last block is moved back to end with the axis, so
-// there is no tail loop, and masks are needed only where the whole axis is shorter than a block.
+// there is no scalar tail, and masks are needed only where the whole axis is shorter than a block.
 #ifndef AMPC_CODEGEN_CPU_NEST_H
 #define AMPC_CODEGEN_CPU_NEST_H
 
@@ -20,6 +20,7 @@ typedef struct {
   bool blocks_first; // Puts the vector axis outermost instead, which suits a few blocks.
   Scalars needs;     // What the body will compute. Invariant parts of it are hoisted.
   bool may_transpose;
+  bool peels_last; // Emits the moved block apart, so that the others need no `fresh` mask.
   void (*body)(Emitter *e, void *data);
   void *data;
 } Nest;

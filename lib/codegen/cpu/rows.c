@@ -180,10 +180,12 @@ static void emit_pass(Emitter *e, Rows *rows, const Pass *pass) {
   rows->current = pass;
   rows->totals = start_totals(e, pass->reductions, rows->vector);
   int vector = rows->vector_is_inner ? rows->vector.axis : NO_AXIS;
+  bool is_long = vector != NO_AXIS && e->k->axes.items[vector].extent->estimate >= LONG_ROW;
   emit_nest(e, &(Nest){.whole = rows->inner & ~axis_bit(vector),
                        .vector = vector,
                        .lanes = rows->vector.lanes,
                        .needs = pass->needs,
+                       .peels_last = is_long && pass->reductions.count,
                        .body = emit_inner_point,
                        .data = rows});
   finish_totals(e, &rows->totals);

@@ -30,8 +30,10 @@ Totals start_totals(Emitter *e, Scalars reductions, Vectorization vector) {
   FOR_EACH (s, reductions) {
     int lanes = totals.spans_lanes || s->axes & along ? vector.lanes : 1;
     Total total = {.reduction = s, .running = variable_holding(e, identity_of(e, s, lanes))};
-    if (is_real_extremum(s))
-      total.saw_nan = variable_holding(e, LLVMConstNull(with_lanes(e->m->i1, lanes)));
+    if (is_real_extremum(s)) {
+      int flags = totals.spans_lanes && lanes > e->m->width ? e->m->width : lanes;
+      total.saw_nan = variable_holding(e, LLVMConstNull(with_lanes(e->m->i32, flags)));
+    }
     if (is_long && s->op == OP_ADD && s->dtype == DTYPE_F32) {
       total.carried =
           variable_holding(e, LLVMConstNull(with_lanes(register_type(e->m, DTYPE_F64), lanes)));
@@ -44,6 +46,19 @@ Totals start_totals(Emitter *e, Scalars reductions, Vectorization vector) {
       e->prefixes[s->id] =
           variable_holding(e, identity_of(e, s, s->axes & along ? vector.lanes : 1));
   return totals;
+}
+
+// One comparison looks at two registers. The flags are integers, since LLVM would pack booleans.
+static void note_nans(Emitter *e, Ref saw_nan, Ref x) {
+  Ref flags = load_variable(e, saw_nan);
+  int part = lanes_of(flags), half = lanes_of(x) / 2;
+  for (int at = 0; at == 0 || at < half; at += part) {
+    Ref is_nan = half < part ? compare_reals(e, LLVMRealUNO, x, x)
+                             : compare_reals(e, LLVMRealUNO, some_lanes(e, x, at, part),
+                                             some_lanes(e, x, half + at, part));
+    flags = emit_binary(e, LLVMOr, flags, emit_cast(e, LLVMSExt, is_nan, e->m->i32));
+  }
+  store_plain(e, flags, saw_nan);
 }
 
 static void add_point(Emitter *e, Total total, bool spans_lanes) {
@@ -64,10 +79,7 @@ static void add_point(Emitter *e, Total total, bool spans_lanes) {
     store_plain(e, combine(e, s, y ? emit_apply(e, OP_MUL, s->dtype, x, y, NULL) : x, before),
                 total.running);
   if (total.saw_nan)
-    store_plain(e,
-                emit_binary(e, LLVMOr, load_variable(e, total.saw_nan),
-                            compare_reals(e, LLVMRealUNO, x, x)),
-                total.saw_nan);
+    note_nans(e, total.saw_nan, x);
 }
 
 static Ref carried_sum(Emitter *e, Total total) {
@@ -101,7 +113,7 @@ void finish_totals(Emitter *e, const Totals *totals) {
     for (int half = totals->spans_lanes ? lanes_of(value) / 2 : 0; half > 0; half /= 2)
       value = combine(e, s, some_lanes(e, value, 0, half), some_lanes(e, value, half, half));
     if (total.saw_nan) {
-      Ref saw_nan = load_variable(e, total.saw_nan);
+      Ref saw_nan = emit_convert(e, load_variable(e, total.saw_nan), DTYPE_I32, DTYPE_BOOL);
       value = emit_select(e, totals->spans_lanes ? any_lane(e, saw_nan) : saw_nan,
                           real_like(e, value, NAN), value);
     }

@@ -7,8 +7,8 @@
 
 #include <math.h>
 
-// Adding this rounds to an integer and leaves that integer in the low bits.
-static const double shifter = 0x1.8p23;
+// Adding a shifter rounds to an integer, and leaves that in the low bits with exponents' biases.
+static const double one_bias = 0x1.8p23 + 127, two_biases = 0x1.8p23 + 254;
 static const double ln2_high = 0x1.62e4p-1, ln2_low = M_LN2 - 0x1.62e4p-1;
 
 static Ref fused(Emitter *e, Ref a, Ref b, Ref c) { return emit_builtin(e, "llvm.fma", a, b, c); }
@@ -41,7 +41,7 @@ static Ref horner(Emitter *e, Ref x, const double *coefficients, int terms) {
 }
 
 // exp(x) / 2^n for the n that brings it near 1. `*shifted` is n + shifter.
-static Ref exp_fraction(Emitter *e, Ref x, Ref *shifted) {
+static Ref exp_fraction(Emitter *e, Ref x, double shifter, Ref *shifted) {
   *shifted = fused(e, x, real_like(e, x, M_LOG2E), real_like(e, x, shifter));
   Ref n = add(e, *shifted, -shifter);
   Ref r = fused(e, n, real_like(e, x, -ln2_low), fused(e, n, real_like(e, x, -ln2_high), x));
@@ -50,10 +50,8 @@ static Ref exp_fraction(Emitter *e, Ref x, Ref *shifted) {
                     1);
 }
 
-// 2^n from the low bits of `n`, for n in the range of normal numbers.
-static Ref power_of_two(Emitter *e, Ref n) {
-  return from_bits(e, plus(e, shift(e, LLVMShl, n, 23), integer_like(e, n, 0x3f800000)));
-}
+// From the biased exponent in the low bits of `n`.
+static Ref power_of_two(Emitter *e, Ref n) { return from_bits(e, shift(e, LLVMShl, n, 23)); }
 
 // fraction * 2^n, where it does not vanish. Subnormal and infinite results come out right.
 static Ref scale(Emitter *e, Ref fraction, Ref shifted, Ref vanishes) {
@@ -68,7 +66,7 @@ static Ref scale(Emitter *e, Ref fraction, Ref shifted, Ref vanishes) {
                           power_of_two(e, minus(e, n, half)));
     return emit_select(e, vanishes, zero, result);
   }
-  Ref n = add(e, shifted, -shifter), keeps = LLVMBuildNot(e->b, vanishes, ""), result = zero;
+  Ref n = add(e, shifted, -two_biases), keeps = LLVMBuildNot(e->b, vanishes, ""), result = zero;
   for (int first = 0; first < lanes; first += REGISTER) {
     Ref arguments[] = {some_lanes(e, fraction, first, REGISTER), some_lanes(e, n, first, REGISTER),
                        some_lanes(e, zero, first, REGISTER),
@@ -83,7 +81,7 @@ static Ref scale(Emitter *e, Ref fraction, Ref shifted, Ref vanishes) {
 }
 
 Ref emit_exp(Emitter *e, Ref x) {
-  Ref shifted, fraction = exp_fraction(e, clamp(e, x, LLVMRealOGT, 89), &shifted);
+  Ref shifted, fraction = exp_fraction(e, clamp(e, x, LLVMRealOGT, 89), two_biases, &shifted);
   return scale(e, fraction, shifted, is(e, x, LLVMRealOLT, -104));
 }
 
@@ -119,7 +117,7 @@ Ref emit_tanh(Emitter *e, Ref x) {
       POLYNOMIAL(e, square, -0.00571620278, 0.0206497088, -0.0537431724, 0.133314863, -0.333332837);
   Ref below = fused(e, multiply(e, curve, square), a, a);
 
-  Ref fraction = exp_fraction(e, emit_binary(e, LLVMFAdd, a, a), &shifted);
+  Ref fraction = exp_fraction(e, emit_binary(e, LLVMFAdd, a, a), one_bias, &shifted);
   Ref denominator = fused(e, fraction, power_of_two(e, bits_of(e, shifted)), real_like(e, x, 1));
   Ref above = add(e, emit_binary(e, LLVMFDiv, real_like(e, x, -2), denominator), 1);
   return odd(e, x, a, 0.625, below, above);
@@ -127,8 +125,8 @@ Ref emit_tanh(Emitter *e, Ref x) {
 
 // 2^x for x from -127, which gives 0, up to 0.
 static Ref small_power_of_two(Emitter *e, Ref x) {
-  Ref shifted = add(e, x, shifter);
-  Ref r = emit_binary(e, LLVMFSub, x, add(e, shifted, -shifter));
+  Ref shifted = add(e, x, one_bias);
+  Ref r = emit_binary(e, LLVMFSub, x, add(e, shifted, -one_bias));
   // |r| <= 1 / 2
   Ref fraction =
       POLYNOMIAL(e, r, 0.0013269406, 0.00967129413, 0.0555071123, 0.240222469, 0.693147004, 1);

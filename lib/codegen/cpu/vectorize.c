@@ -67,8 +67,8 @@ static Vectorization try_axis(const Emitter *e, int axis) {
   cycles += instructions / instructions_per_cycle * ceil(size / lanes) / size;
 
   // Two registers at a time hide latencies and fill a whole one with 16-bit results. A polynomial
-  // has more latency to hide, and AVX-512 has the registers for it.
-  int registers = is_costly && e->m->level >= LEVEL_V4 ? 4 : 2;
+  // has more latency to hide, which is worth some spills on AVX2.
+  int registers = is_costly ? 4 : 2;
   int most = is_regular && lanes == width ? registers * width : lanes;
   while (lanes < most && wastes_little(e->cx, extent, 2 * lanes))
     lanes *= 2;
