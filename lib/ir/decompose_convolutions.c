@@ -196,13 +196,13 @@ Value *decompose_convolution_weight_gradient(Builder *b, const Node *node) {
   g = build_transpose(b, build_reshape(b, g, SIZES(bands, band, groups, outputs)), 1, 2);
   windows = build_reshape(b, windows, SIZES(bands, band, groups, taps, inputs));
   windows = build_transpose(b, windows, 1, 2);
-  if (positions->estimate <= outputs->estimate && !expr_is(taps, 1))
+  if (expr_expected(positions) <= outputs->estimate && !expr_is(taps, 1))
     return multiply_copied_windows(b, g, windows);
   // Lanes along the outputs save packing, but leave a product that must be transposed.
   bool saves_packing = windows_overlap(node, weight) || outputs->estimate > inputs->estimate;
   bool prefers_outputs = inputs->estimate < VECTOR ||
                          (saves_packing && outputs->estimate >= VECTOR &&
-                          positions->estimate >= POSITIONS_PER_OUTPUT * outputs->estimate);
+                          expr_expected(positions) >= POSITIONS_PER_OUTPUT * outputs->estimate);
   return (prefers_outputs ? multiply_along_outputs : multiply_along_inputs)(b, g, windows);
 }
 

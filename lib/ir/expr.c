@@ -74,6 +74,26 @@ static double estimate_atom(const Atom *atom) {
   }
 }
 
+static double expected_atom(const Atom *atom) {
+  if (!atom->left)
+    return atom->typical ? (double)atom->typical : estimate_atom(atom);
+  double left = expr_expected(atom->left), right = expr_expected(atom->right);
+  if (atom->kind == ATOM_DIV)
+    return floor(left / fmax(right, 1));
+  return atom->kind == ATOM_MIN ? fmin(left, right) : fmax(left, right);
+}
+
+double expr_expected(const Expr *size) {
+  double sum = 0;
+  for (int t = 0; t < size->term_count; t++) {
+    double product = (double)size->terms[t].coefficient;
+    for (int f = 0; f < size->terms[t].degree; f++)
+      product *= expected_atom(size->terms[t].factors[f]);
+    sum += product;
+  }
+  return sum;
+}
+
 static void summarize(Context *cx, Expr *e) {
   e->is_size = e->is_static = true;
   for (int t = 0; t < e->term_count; t++) {

@@ -86,6 +86,9 @@ const Expr *expr_of_atom(Context *cx, const Atom *atom);
 // a / b if the polynomials divide exactly, else NULL.
 const Expr *expr_exact_div(Context *cx, const Expr *a, const Expr *b);
 
+// A size at its symbols' typical values, for choices in which erring on the large side has a price.
+double expr_expected(const Expr *size);
+
 bool expr_is_constant(const Expr *e);
 bool expr_is(const Expr *e, int64_t value);
 int64_t expr_constant_term(const Expr *e);

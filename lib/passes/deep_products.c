@@ -12,29 +12,6 @@ enum { RUN_DEPTH = 1 << 10, ALWAYS_DEEP = 8 * RUN_DEPTH, MAX_PARTIAL_PRODUCT = 1
 enum { MIN_SIDE = 32, MIN_DEPTH_OVER_SIDE = 8 };
 enum { CACHED_DEPTH = 2560, SERIAL_RUN_DEPTH = 1536, MAX_SERIAL_RUNS = 64, RUN_ALIGNMENT = 32 };
 
-static double expected(const Expr *size);
-
-static double expected_atom(const Atom *atom) {
-  if (!atom->left)
-    return (double)atom->typical;
-  double left = expected(atom->left), right = expected(atom->right);
-  if (atom->kind == ATOM_DIV)
-    return floor(left / fmax(right, 1));
-  return atom->kind == ATOM_MIN ? fmin(left, right) : fmax(left, right);
-}
-
-// An estimate errs on the large side, and here that has a price.
-static double expected(const Expr *size) {
-  double sum = 0;
-  for (int t = 0; t < size->term_count; t++) {
-    double product = (double)size->terms[t].coefficient;
-    for (int f = 0; f < size->terms[t].degree; f++)
-      product *= expected_atom(size->terms[t].factors[f]);
-    sum += product;
-  }
-  return sum;
-}
-
 // A convolution packs each element of its windows once, which runs would prevent.
 static bool is_view_of_windows(const Value *value) {
   const Node *node = value->node;
@@ -111,7 +88,7 @@ Value *split_deep_product(Builder *b, const Node *node) {
   if (!is_contraction(node) || b->graph->options->target != TARGET_CPU || result.rank >= MAX_RANK ||
       is_view_of_windows(node_operand(node, 0)) || is_view_of_windows(node_operand(node, 1)))
     return NULL;
-  double depth = expected(depth_of(node)), columns = y.sizes[y.rank - 1]->estimate;
+  double depth = expr_expected(depth_of(node)), columns = y.sizes[y.rank - 1]->estimate;
   double elements = type_elements(cx, result)->estimate, rows = elements / fmax(columns, 1);
   bool has_batches = expr_product(cx, y.sizes, y.rank - 2)->estimate > 1;
   bool is_wide = !has_batches && fmin(rows, columns) >= MIN_SIDE;
