@@ -14,7 +14,7 @@ TURN_SECONDS = 0.05
 
 # A call this far behind the fastest, and this slow, is not worth timing again.
 HOPELESS_RATIO = 3
-HOPELESS_SECONDS = 0.25
+HOPELESS_SECONDS = 1.0
 
 
 def find_hopeless(times: Mapping[str, float]) -> set[str]:
