@@ -31,4 +31,5 @@ __all__ = [
 
 _torch.allow_recurrent_layers()
 _torch.break_graphs_at_lost_mark_dirty()
+_torch.keep_fake_casts_out_of_cache()
 _fake_kernels.register()

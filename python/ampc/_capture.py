@@ -55,7 +55,10 @@ def autocast_dtype(device: torch.device = _CPU) -> torch.dtype | None:
 
 @contextmanager
 def autocast_off() -> Iterator[None]:
-    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+    with (
+        torch.autocast("cpu", enabled=False, cache_enabled=False),
+        torch.autocast("cuda", enabled=False),
+    ):
         yield
 
 
@@ -235,7 +238,7 @@ class _Placer(fx.Interpreter):
 
     def call_function(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if target is _torch.ENTER_AUTOCAST:  # The tracer would record this call and not make it.
-            self._regions.append(torch.autocast(*args))
+            self._regions.append(torch.autocast(*args[:3], cache_enabled=False))  # type: ignore[misc]
             self._regions[-1].__enter__()
             return self._regions[-1]
         if target is _torch.EXIT_AUTOCAST:

@@ -234,7 +234,10 @@ def trace(function: Callable[..., Any], inputs: Sequence[Any]) -> fx.GraphModule
         return NotImplemented if train and p else x  # The fake kernel copies; the real one aliases.
 
     table: Any = {torch.ops.aten.dropout.default: dropout}
-    return proxy_tensor.make_fx(function, table, pre_dispatch=True)(*inputs)
+    with contextlib.ExitStack() as stack:
+        if torch.__version__ < "2.13":  # Else another thread's compiled call thinks it is traced.
+            stack.enter_context(mock.patch.object(torch.compiler, "_is_compiling_flag", True))
+        return proxy_tensor.make_fx(function, table, pre_dispatch=True)(*inputs)
 
 
 class Tracer:
@@ -609,6 +612,25 @@ def break_graphs_at_lost_mark_dirty() -> None:
         return original(self, tx, name)
 
     variable.var_getattr = var_getattr
+
+
+def keep_fake_casts_out_of_cache() -> None:
+    """Autocast locks its cache of weights, and with a fake one inside needs the GIL to clear it.
+
+    A thread that traces holds the GIL while it waits for that lock, so the two could deadlock.
+    """
+    run_node = torch._dynamo.utils.run_node
+
+    def run_uncached(*args: Any) -> Any:
+        if not torch.is_autocast_cache_enabled() or not _is_tracing_for_ampc():
+            return run_node(*args)
+        torch.set_autocast_cache_enabled(False)
+        try:
+            return run_node(*args)
+        finally:
+            torch.set_autocast_cache_enabled(True)
+
+    torch._dynamo.utils.run_node = run_uncached  # type: ignore[assignment]
 
 
 def add_fake_kernel(op: Overload, kernel: Callable[..., Any]) -> None:

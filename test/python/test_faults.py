@@ -363,3 +363,29 @@ def test_eight_threads_compile_and_run_at_once():
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work, range(8)))
+
+
+def test_tracing_keeps_fake_weights_out_of_autocasts_cache():
+    """With one inside, a thread that leaves a region can deadlock with one that traces."""
+    seen = []
+
+    @torch.library.custom_op("ampc_faults_test::noted", mutates_args=())
+    def noted(x: torch.Tensor) -> torch.Tensor:
+        return x.clone()
+
+    @noted.register_fake
+    def _(x):
+        seen.append(torch.is_autocast_cache_enabled())
+        return torch.empty_like(x)
+
+    def function(x):
+        y = noted(x)
+        with torch.autocast("cpu", BF16, cache_enabled=True):
+            return noted(y[1:])
+
+    with autocast(BF16):
+        with pytest.warns(ampc.FallbackWarning):
+            torch.compile(function, backend="ampc")(torch.ones(3))
+        assert torch.is_autocast_cache_enabled()
+    assert len(seen) >= 4
+    assert not any(seen)
