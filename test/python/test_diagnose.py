@@ -144,7 +144,7 @@ def test_underflow_in_a_gradient() -> None:
     model, x, y = Gated(), torch.randn(8, 16), torch.randn(8, 16)
 
     def loss(output: Tensor) -> Tensor:
-        return F.mse_loss(output, y)
+        return F.mse_loss(output.float(), y)
 
     def gradient(run: Any, scale: float = 1) -> Tensor:
         return torch.autograd.grad(loss(run(x)) * scale, model.body.weight)[0] / scale

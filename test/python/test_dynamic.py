@@ -60,7 +60,8 @@ def test_convolutions_at_many_sizes():
         nn.AdaptiveAvgPool2d(1),
     )
     calls = [[torch.randn(b, 3, h, w)] for b, h, w in ((2, 17, 20), (4, 32, 15), (5, 23, 23))]
-    assert count_compilations(model, calls, BF16, dynamic=True) == 1
+    expected = 1 if torch.__version__ >= "2.13" else 2  # Its max_pool2d guards on a size's parity.
+    assert count_compilations(model, calls, BF16, dynamic=True) == expected
 
 
 def test_arithmetic_on_sizes():

@@ -185,9 +185,12 @@ def test_lists_hold_exactly_the_ops_with_autocast_kernels(device, low):
             ampc_classes([name], device, low)
     ours = ampc_classes([name for name in found if name not in banned], device, low)
     differing = {k: (v, found[k]) for k, v in ours.items() if {v} != (found[k] or {"none"})}
-    # The lists are those of the latest release; docs/install.md has what that means for 2.11.
-    is_unlisted = device == "cuda" and torch.__version__ < "2.12"
-    assert differing == ({"rms_norm": ("fp32", set())} if is_unlisted else {})
+    assert differing == ({"rms_norm": ("fp32", set())} if lacks_rms_norm(device) else {})
+
+
+def lacks_rms_norm(device):
+    """The lists are those of the latest release; docs/install.md has what that means for 2.11."""
+    return device == "cuda" and torch.__version__ < "2.12"
 
 
 # ---- Result types ----
@@ -224,4 +227,6 @@ def test_result_types(name, low, monkeypatch):
     for device in ["cpu"] if name == "grid_sample" else ["cpu", "cuda"]:
         with fake_autocast(device, low):
             expected = [ELEMENT_TYPES[x.dtype] for x in function(*groups())]
+        if name == "rms_norm" and lacks_rms_norm(device):
+            expected = ["f32"] * len(expected)
         assert result_types(text, device) == expected, device

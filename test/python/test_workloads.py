@@ -46,5 +46,6 @@ def test_fast_paths_of_pytorchs_transformer(dtype, norm_first):
             attended = self.layer.self_attn(x, x, x, key_padding_mask=padding)
             return self.layer(x), self.layer(x, src_key_padding_mask=padding), attended
 
+    is_traced = torch.__version__ >= "2.13"  # Dynamo has no fake kernel for the fused layer before.
     padding = torch.arange(9) >= torch.tensor([[9], [4]])
-    check(Model().eval(), torch.randn(2, 9, 32), padding, dtype=dtype)
+    check(Model().eval(), torch.randn(2, 9, 32), padding, dtype=dtype, fullgraph=is_traced)

@@ -41,14 +41,21 @@ def copysign(x: Tensor, y: Any) -> Tensor:
     return torch.where(signbit(y if isinstance(y, Tensor) else size.new_full((), y)), -size, size)
 
 
+def _unless_nan(x: Tensor, y: Tensor, x_wins: Tensor, extremum: Tensor) -> Tensor:
+    if torch.__version__ < "2.16":
+        return torch.where(x_wins | y.isnan(), x, y)
+    # Since then, the two share the gradient of a tie.
+    return torch.where(y.isnan(), x, torch.where(x.isnan(), y, extremum))
+
+
 @decomposes("fmax prims::fmax")
 def fmax(x: Tensor, y: Tensor) -> Tensor:
-    return torch.where((x >= y) | y.isnan(), x, y)
+    return _unless_nan(x, y, x >= y, x.maximum(y))
 
 
 @decomposes("fmin prims::fmin")
 def fmin(x: Tensor, y: Tensor) -> Tensor:
-    return torch.where((x <= y) | y.isnan(), x, y)
+    return _unless_nan(x, y, x <= y, x.minimum(y))
 
 
 @decomposes("round.decimals")
