@@ -64,6 +64,18 @@ def test_convolutions_at_many_sizes():
     assert count_compilations(model, calls, BF16, dynamic=True) == expected
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_each_position_of_a_long_row_counts_once(dynamic):
+    def function(marked, x):
+        return marked.amax(1), marked.amin(1), x.sum(1)
+
+    subject = compiled(function, dynamic=dynamic)
+    for length in (517, 512, 3):
+        x = whole_numbers(length, length)
+        marked = torch.cat([x, x.clone().fill_diagonal_(math.nan)])
+        assert_same(subject(marked, x), function(marked, x))
+
+
 def test_arithmetic_on_sizes():
     def function(x):
         rows, columns = x.shape
