@@ -76,7 +76,7 @@ static double estimate_atom(const Atom *atom) {
 
 static double expected_atom(const Atom *atom) {
   if (!atom->left)
-    return atom->typical ? (double)atom->typical : estimate_atom(atom);
+    return atom->typical ? (double)atom->typical : TYPICAL_SIZE;
   double left = expr_expected(atom->left), right = expr_expected(atom->right);
   if (atom->kind == ATOM_DIV)
     return floor(left / fmax(right, 1));
