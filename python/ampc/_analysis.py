@@ -11,9 +11,8 @@ import torch
 from torch import Tensor
 
 from ampc import _capture, _dims, _export, _library
-from ampc._callbacks import host_function
+from ampc._callbacks import host_function, passing_on_errors
 from ampc._device import Device
-from ampc._errors import Error
 from ampc._extern import Extern
 from ampc._host import Graphs, Host
 from ampc._library import DLTensor, HostRequest
@@ -83,16 +82,10 @@ class Subject:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """Serves the ops that fall back to PyTorch, and passes on what one of them raises."""
-        errors: list[BaseException] = []
-        serve = host_function(self._fallbacks.serve, errors)
-        _library.function("ampc_analysis_set_host")(self.module.handle, serve)
-        try:
+        with passing_on_errors() as errors:
+            serve = host_function(self._fallbacks.serve, errors)
+            _library.function("ampc_analysis_set_host")(self.module.handle, serve)
             yield
-        except Error:
-            if not errors:
-                raise
-        if errors:
-            raise errors.pop()
 
 
 class _Fallbacks:

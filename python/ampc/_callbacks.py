@@ -4,7 +4,8 @@ No `try` in a function would do: Ctrl-C during a kernel is raised as the next fu
 and ctypes would print it and hand C an undefined result. A generator resumes inside its `try`.
 """
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from ctypes import CFUNCTYPE, POINTER, c_int, c_size_t, c_void_p, py_object
 from types import GeneratorType
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ampc._errors import Error
 from ampc._library import HostRequest
 
 Allocate = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor]
@@ -21,6 +23,19 @@ _HostFunction = CFUNCTYPE(c_int, POINTER(HostRequest))
 
 # A LendMemory whose context is a `lender`. It leaves out the alignment, as PyTorch's is enough.
 lend = CFUNCTYPE(c_void_p, py_object, c_size_t)(GeneratorType.send)
+
+
+@contextmanager
+def passing_on_errors() -> Iterator[list[BaseException]]:
+    """Gives callbacks their `errors`, and raises one of those in place of the library's own."""
+    errors: list[BaseException] = []
+    try:
+        yield errors
+    except Error:
+        if not errors:
+            raise
+    if errors:
+        raise errors.pop()
 
 
 def lender(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ampc import _cuda, _library, _torch
-from ampc._callbacks import Allocate, host_function, lend, lender
+from ampc._callbacks import Allocate, host_function, lend, lender, passing_on_errors
 from ampc._errors import Error, UnsupportedGraph
 
 
@@ -106,19 +106,13 @@ class Gpu(Device):
 
     def prepare(self, code: _library.Program, frame: bytes) -> Tensor:
         _loaded[code] = self
-        errors: list[BaseException] = []
-        loan = lender(self.allocate, self.address, errors)
         constants = self.allocate((code.constant_bytes(),), (1,), torch.uint8)
-        place = self.card.ordinal, self.card.stream(), lend, loan
-        try:
+        with passing_on_errors() as errors:
+            loan = lender(self.allocate, self.address, errors)
+            place = self.card.ordinal, self.card.stream(), lend, loan
             _library.call(
                 "ampc_launch_cuda_prepare", code.handle, self.address(constants), frame, *place
             )
-        except Error:
-            if not errors:
-                raise
-        if errors:
-            raise errors.pop()
         return constants
 
     def launch(

@@ -84,10 +84,8 @@ def _plain(name: str, argument: Any) -> Any:
     """An argument as a decomposition, which is Python, expects it."""
     if isinstance(argument, torch.device):  # So that every target gets the same parts.
         return torch.device("cpu")
-    if name == "dtype" and isinstance(
-        argument, int
-    ):  # A schema's default, which is only ever this.
-        return torch.int64
+    if name == "dtype" and isinstance(argument, int):
+        return torch.int64  # A schema's default, which is only ever this.
     return list(argument) if isinstance(argument, list) else argument  # FX's are immutable.
 
 

@@ -589,13 +589,17 @@ def allow_recurrent_layers() -> None:
     torch._dynamo.config.allow_rnn = True
 
 
-def _is_tracing_for_ampc() -> bool:
-    try:
-        backend: Any = InstructionTranslator.current_tx().output.compiler_fn
-    except AttributeError:  # Dynamo is not at work.
-        return False
+def _innermost(backend: Any) -> Any:
     while hasattr(backend, "_torchdynamo_orig_backend"):
         backend = backend._torchdynamo_orig_backend
+    return backend
+
+
+def _is_tracing_for_ampc() -> bool:
+    try:
+        backend = _innermost(InstructionTranslator.current_tx().output.compiler_fn)
+    except AttributeError:  # Dynamo is not at work.
+        return False
     return str(getattr(backend, "compiler_fn", backend).__module__).startswith("ampc.")
 
 
@@ -691,9 +695,7 @@ def wrap_compiled_functions(
     decorate = OptimizeContext.__call__
 
     def decorate_and_wrap(context: Any, function: Any) -> Any:
-        compiled, inner = decorate(context, function), context.callback
-        while hasattr(inner, "_torchdynamo_orig_backend"):
-            inner = inner._torchdynamo_orig_backend
+        compiled, inner = decorate(context, function), _innermost(context.callback)
         # A module comes back here with its forward.
         if getattr(inner, "compiler_fn", None) is not backend or not inspect.isfunction(compiled):
             return compiled

@@ -1,6 +1,7 @@
 """Elementwise ops."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -41,21 +42,23 @@ def copysign(x: Tensor, y: Any) -> Tensor:
     return torch.where(signbit(y if isinstance(y, Tensor) else size.new_full((), y)), -size, size)
 
 
-def _unless_nan(x: Tensor, y: Tensor, x_wins: Tensor, extremum: Tensor) -> Tensor:
+def _unless_nan(
+    x: Tensor, y: Tensor, wins: Callable[..., Tensor], extremum: Callable[..., Tensor]
+) -> Tensor:
     if torch.__version__ < "2.16":
-        return torch.where(x_wins | y.isnan(), x, y)
+        return torch.where(wins(x, y) | y.isnan(), x, y)
     # Since then, the two share the gradient of a tie.
-    return torch.where(y.isnan(), x, torch.where(x.isnan(), y, extremum))
+    return torch.where(y.isnan(), x, torch.where(x.isnan(), y, extremum(x, y)))
 
 
 @decomposes("fmax prims::fmax")
 def fmax(x: Tensor, y: Tensor) -> Tensor:
-    return _unless_nan(x, y, x >= y, x.maximum(y))
+    return _unless_nan(x, y, torch.ge, torch.maximum)
 
 
 @decomposes("fmin prims::fmin")
 def fmin(x: Tensor, y: Tensor) -> Tensor:
-    return _unless_nan(x, y, x <= y, x.minimum(y))
+    return _unless_nan(x, y, torch.le, torch.minimum)
 
 
 @decomposes("round.decimals")
